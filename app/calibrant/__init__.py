@@ -1,0 +1,1 @@
+"""Serve a neural surrogate and adapt it to a new domain in closed form."""

@@ -1,0 +1,48 @@
+"""The one table from what the maths, the store and the device raise to the error that users get."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from calibrant.errors import CalibrantError, ConflictError, InvalidRequestError, NotFoundError, UnavailableError
+from calibrant_store import errors as store
+
+_STORE: dict[type[Exception], tuple[type[CalibrantError], str]] = {
+    store.StoreUnavailableError: (UnavailableError, "store_unavailable"),
+    store.NotFoundError: (NotFoundError, "not_found"),
+    store.VersionConflictError: (ConflictError, "version_conflict"),
+    store.UnreadableRecordError: (ConflictError, "unreadable_record"),
+    store.StoreError: (InvalidRequestError, "invalid_store"),
+}
+
+
+def translate(error: BaseException) -> CalibrantError | None:
+    """The user's error for `error`, or None if it is a bug."""
+    if isinstance(error, CalibrantError):
+        return error
+    for cause, (kind, code) in _STORE.items():
+        if isinstance(error, cause):
+            return kind(code, str(error))
+    # Commands that never load torch cannot have raised these, and must not pay for its import.
+    if "calibrant_models" in sys.modules:
+        from torch import OutOfMemoryError
+
+        from calibrant_models.errors import InvalidInputError
+
+        if isinstance(error, InvalidInputError):
+            return InvalidRequestError(error.code, error.message)
+        if isinstance(error, OutOfMemoryError | MemoryError):
+            return UnavailableError("out_of_memory", "the device ran out of memory: retry, or send fewer rows")
+    return None
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    """Raise the user's error in place of any that has one."""
+    try:
+        yield
+    except Exception as error:
+        known = translate(error)
+        if known is None or known is error:
+            raise
+        raise known from error

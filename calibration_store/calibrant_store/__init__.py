@@ -1,0 +1,1 @@
+"""Versioned calibration records in SQLite or Redis."""

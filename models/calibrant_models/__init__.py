@@ -1,0 +1,1 @@
+"""Calibration maths, layers, surrogates and their training. No HTTP, store or metrics."""
