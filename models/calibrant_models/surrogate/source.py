@@ -1,0 +1,91 @@
+"""What a calibration needs to know of the data that a surrogate was trained on."""
+
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from calibrant_models.arrays import Array
+from calibrant_models.linalg import principal_axes
+from calibrant_models.parts import Part
+
+# No stored array holds more values than this. Up to 2,048 outputs the correlation is exact; beyond, it is low-rank.
+MAX_VALUES = 2**22
+MAX_SAMPLE_ROWS = 1024
+
+
+def varies(rows: Tensor) -> Tensor:
+    """Which columns of rows (m, d) differ by more than float64 rounding. The test is relative, so it has no units."""
+    low, high = rows.amin(0), rows.amax(0)
+    return high - low > 1e-13 * torch.maximum(low.abs(), high.abs())
+
+
+def spread_evenly(count: int, limit: int, device: torch.device) -> Tensor:
+    """At most `limit` evenly spaced indices below `count`, in order."""
+    kept = min(count, limit)
+    return torch.arange(kept, device=device) * count // kept
+
+
+class SourceMoments(Part, kind="source-moments"):
+    """Moments of n source rows with p inputs and d outputs, and a bounded sample of the rows, in their order.
+
+    `scale` is each output's standard deviation or, where `varying` is false, its magnitude (1 if it is always 0).
+    The outputs' correlation is R = axes diag(variances) axesᵀ, with zero rows for the constant ones.
+    """
+
+    n_samples: int
+    mean: Array
+    scale: Array
+    varying: Array
+    variances: Array
+    axes: Array
+    input_mean: Array
+    input_scale: Array
+    input_varying: Array
+    sample_inputs: Array
+    sample_outputs: Array
+    sample_predictions: Array
+
+    @classmethod
+    def measure(cls, inputs: Tensor, outputs: Tensor, predictions: Tensor) -> Self:
+        """From float64 inputs (n, p), true outputs (n, d) and the model's predictions (n, d), with n at least 2."""
+        count, width = outputs.shape
+        mean, scale, varying = _column_moments(outputs)
+        input_mean, input_scale, input_varying = _column_moments(inputs)
+        variances, axes = _leading_axes((outputs - mean).mul_(varying / scale), MAX_VALUES // width)
+        limit = min(MAX_SAMPLE_ROWS, MAX_VALUES // max(width, inputs.shape[1]))
+        sample = spread_evenly(count, limit, outputs.device)
+        return cls(
+            n_samples=count,
+            mean=mean,
+            scale=scale,
+            varying=varying,
+            variances=variances / (count - 1),
+            axes=axes.contiguous(),
+            input_mean=input_mean,
+            input_scale=input_scale,
+            input_varying=input_varying,
+            sample_inputs=inputs[sample],
+            sample_outputs=outputs[sample],
+            sample_predictions=predictions[sample],
+        )
+
+    def correlation(self) -> Array:
+        """R as a dense (d, d) matrix."""
+        return (self.axes * self.variances) @ self.axes.T
+
+
+def _column_moments(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    varying = varies(rows)
+    mean = torch.where(varying, rows.mean(0), rows[0])
+    magnitude = torch.where(mean == 0, 1.0, mean.abs())
+    return mean, torch.where(varying, rows.std(0), magnitude), varying
+
+
+def _leading_axes(rows: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """The first `rank` principal axes of rows (n, d): exact if that is all of them, else by one subspace iteration."""
+    if rank < min(rows.shape):
+        start = rows[spread_evenly(len(rows), 2 * rank, rows.device)]
+        rows = torch.linalg.qr(rows @ start.T).Q.T @ rows
+    values, axes = principal_axes(rows)
+    return values[:rank], axes[:, :rank]
