@@ -34,7 +34,8 @@ class ForecastQuery:
     """Finite float64 arrays of the forecaster's own type and device.
 
     `history` is (starts, length, channels); without it there is one start, the end of the last trajectory.
-    `inputs` is (steps, k), one row for each forecast row. `paths` asks for that many sample paths from each start.
+    `inputs` is (steps, k), one row for each forecast row; with `history` it may be (length + steps, k), the history's
+    own inputs first. `paths` asks for that many sample paths from each start.
     """
 
     steps: int
