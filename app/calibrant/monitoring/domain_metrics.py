@@ -10,7 +10,7 @@ from typing import Any, Self
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from calibrant.monitoring.snapshot import Reading, Snapshot
-from calibrant_store.store import Entry, Key, Store
+from calibrant_store import Entry, Key, Store
 
 # Each is `calibrant_NAME{model, domain}`. A diagnostic that has one of these names is exported under it.
 GAUGES = {

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibrant.monitoring.snapshot import Reading
-from calibrant_store.store import Key
+from calibrant_store import Key
 
 ROWS_PER_TICK = 32
 MAX_OUTPUTS = 512

@@ -17,8 +17,7 @@ from calibrant.monitoring.service_metrics import service_metrics
 from calibrant.monitoring.snapshot import Exchange, Snapshot
 from calibrant.settings import Settings
 from calibrant_models import forecast, surrogate, whitening
-from calibrant_store.errors import StoreError
-from calibrant_store.store import Store
+from calibrant_store import Store, StoreError
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 

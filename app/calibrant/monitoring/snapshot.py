@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from calibrant_store.store import Key
+from calibrant_store import Key
 
 logger = logging.getLogger(__name__)
 
