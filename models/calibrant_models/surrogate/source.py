@@ -9,8 +9,9 @@ from calibrant_models.arrays import Array
 from calibrant_models.linalg import principal_axes
 from calibrant_models.parts import Part
 
-# No stored array holds more values than this. Up to 2,048 outputs the correlation is exact; beyond, it is low-rank.
-MAX_VALUES = 2**22
+# Up to this many outputs the correlation is exact. Beyond, it is low-rank, so that no array outgrows MAX_VALUES.
+MAX_DENSE_WIDTH = 2048
+MAX_VALUES = MAX_DENSE_WIDTH**2
 MAX_SAMPLE_ROWS = 1024
 
 
@@ -29,7 +30,7 @@ def spread_evenly(count: int, limit: int, device: torch.device) -> Tensor:
 class SourceMoments(Part, kind="source-moments"):
     """Moments of n source rows with p inputs and d outputs, and a bounded sample of the rows, in their order.
 
-    `scale` is each output's standard deviation or, where `varying` is false, its magnitude (1 if it is always 0).
+    `scale` is each output's standard deviation or, where `varying` is false, its magnitude (1 if that is 0).
     The outputs' correlation is R = axes diag(variances) axesᵀ, with zero rows for the constant ones.
     """
 
@@ -50,9 +51,10 @@ class SourceMoments(Part, kind="source-moments"):
     def measure(cls, inputs: Tensor, outputs: Tensor, predictions: Tensor) -> Self:
         """From float64 inputs (n, p), true outputs (n, d) and the model's predictions (n, d), with n at least 2."""
         count, width = outputs.shape
-        mean, scale, varying = _column_moments(outputs)
-        input_mean, input_scale, input_varying = _column_moments(inputs)
-        variances, axes = _leading_axes((outputs - mean).mul_(varying / scale), MAX_VALUES // width)
+        varying, input_varying = varies(outputs) & ~_solver_noise(outputs, predictions), varies(inputs)
+        mean, scale = _column_moments(outputs, varying)
+        input_mean, input_scale = _column_moments(inputs, input_varying)
+        variances, axes = leading_axes((outputs - mean).mul_(varying / scale), MAX_VALUES // width)
         limit = min(MAX_SAMPLE_ROWS, MAX_VALUES // max(width, inputs.shape[1]))
         sample = spread_evenly(count, limit, outputs.device)
         return cls(
@@ -75,14 +77,19 @@ class SourceMoments(Part, kind="source-moments"):
         return (self.axes * self.variances) @ self.axes.T
 
 
-def _column_moments(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    varying = varies(rows)
+def _solver_noise(outputs: Tensor, predictions: Tensor) -> Tensor:
+    """Columns that are zero but for a solver's rounding: nine orders below the typical one, and not predictable."""
+    size = outputs.abs().amax(0)
+    return (size < 1e-9 * size.median()) & ((outputs - predictions).std(0) > 0.5 * outputs.std(0))
+
+
+def _column_moments(rows: Tensor, varying: Tensor) -> tuple[Tensor, Tensor]:
     mean = torch.where(varying, rows.mean(0), rows[0])
-    magnitude = torch.where(mean == 0, 1.0, mean.abs())
-    return mean, torch.where(varying, rows.std(0), magnitude), varying
+    magnitude = torch.where(varies(rows) | (mean == 0), 1.0, mean.abs())
+    return mean, torch.where(varying, rows.std(0), magnitude)
 
 
-def _leading_axes(rows: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+def leading_axes(rows: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     """The first `rank` principal axes of rows (n, d): exact if that is all of them, else by one subspace iteration."""
     if rank < min(rows.shape):
         start = rows[spread_evenly(len(rows), 2 * rank, rows.device)]
