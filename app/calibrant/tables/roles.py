@@ -1,0 +1,79 @@
+"""Which columns are data, and which only label the rows."""
+
+import re
+from typing import Literal
+
+import numpy as np
+
+from calibrant.tables.sheet import Floats, Sheet, fold
+from calibrant.tables.spelling import is_date, is_missing
+
+Role = Literal["data", "index", "time", "text", "empty", "doubtful"]
+
+_UNIT = r"(?:[ _]?[(\[].*[)\]]|[ _/](?:[mun]?s|secs?|seconds|min|minutes|h|hours|d|days|utc|local|index))?"
+_UNNAMED = re.compile(r"|#|unnamed: \d+|__index_level_\d+__")
+_INDEX = re.compile(r"(?:row[ _]?)?(?:index|idx|id|no\.?|nr\.?)|row|level_\d+|.+[ _]id")
+_STAMP = re.compile(rf"(?:time[ _]?stamp|date|date[ _]?time|epoch|unix[ _]?time){_UNIT}|.+_at")
+_TIME = re.compile(rf"(?:time|step|time[ _]?step|elapsed(?:[ _]time)?){_UNIT}")
+# These name a time in some files, and a temperature or a calendar feature in others.
+_MAYBE_TIME = re.compile(rf"(?:t|ts|(?:year|month|week|day|hour|minute|second)s?){_UNIT}")
+# A quantity with a unit, a currency, brackets or a sign after it, or a flag: data that must not vanish as text.
+_MEANT_AS_DATA = re.compile(r"[-−+(<>~$€£ ]*[.,]?\d[\d.,]*(?:[ \u00a0].{1,8}|\D{0,4})|true|false", re.IGNORECASE)
+_FEWEST_COUNTED = 5
+
+
+def role(sheet: Sheet, column: int, *, series: bool) -> Role:
+    """What a column is, by its name and its cells. The rows of a `series` are steps in time."""
+    name, values = fold(sheet.name(column)), sheet.numbers[:, column]
+    unnamed = sheet.names is not None and _UNNAMED.fullmatch(name) is not None
+    if np.isnan(values).all():
+        return _role_of_words(sheet, column, name, unnamed)
+    if (unnamed and (name or _is_outermost(sheet, column))) or (_INDEX.fullmatch(name) and _is_whole(values)):
+        return "index"
+    steps = np.diff(values)
+    ordered = len(values) > 2 and bool((steps > 0).all() or (steps < 0).all())
+    if _STAMP.fullmatch(name):
+        return "time"
+    if _TIME.fullmatch(name):
+        return "time" if series or ordered else "doubtful"
+    if _MAYBE_TIME.fullmatch(name):
+        if series:
+            return "time" if _ticks(steps) or (ordered and sheet.name(column) != "T") else "data"
+        return "doubtful" if ordered else "data"
+    if column in (0, sheet.numbers.shape[1] - 1) and sheet.numbers.shape[1] > 1 and len(values) >= _FEWEST_COUNTED:
+        if values[0] in (0, 1) and (steps == 1).all():
+            return "index"
+        if series and column == 0 and _ticks(steps):
+            return "time"
+    return "data"
+
+
+def _role_of_words(sheet: Sheet, column: int, name: str, unnamed: bool) -> Role:
+    cells = sheet.text.get(column, np.array([]))
+    if cells.dtype.kind in "Mm":
+        return "time"
+    first = next((cell for cell in cells if not is_missing(cell)), None)
+    if first is None:
+        return "empty"
+    if is_date(first) or _STAMP.fullmatch(name) or _TIME.fullmatch(name):
+        return "time"
+    if unnamed or _INDEX.fullmatch(name):
+        return "index"
+    return "data" if _MEANT_AS_DATA.fullmatch(first) else "text"
+
+
+def _is_outermost(sheet: Sheet, column: int) -> bool:
+    return column in (0, sheet.numbers.shape[1] - 1)
+
+
+def _is_whole(values: Floats) -> bool:
+    return not (values % 1 > 0).any()
+
+
+def _ticks(steps: Floats) -> bool:
+    """Whether most steps are the same to a millionth, as a clock's are and a measurement's are not."""
+    steps = steps[np.isfinite(steps)]
+    if len(steps) < 2:
+        return False
+    usual = np.sort(steps)[len(steps) // 2]
+    return bool(np.mean(np.abs(steps - usual) < 1e-6 * abs(usual)) >= 2 / 3)
