@@ -51,8 +51,8 @@ def fit_anchored(rows: Tensor, options: AnchoredOptions) -> Fit[Whitener]:
     values, vectors = spectrum(correlation)
     negligible = _RANK_TOLERANCE * values[-1]
     unseen = vectors[:, values <= negligible]
-    null_space = unseen @ unseen.T
-    zca = inverse_root(correlation if options.epsilon > negligible else correlation + null_space, options.epsilon)
+    ridged = values + options.epsilon
+    zca = inverse_root(torch.where(ridged > negligible, ridged, 1), vectors)
     loadings = correlation @ zca
 
     best = best_floor(loadings)
@@ -61,7 +61,7 @@ def fit_anchored(rows: Tensor, options: AnchoredOptions) -> Fit[Whitener]:
         raise InvalidInputError("infeasible_fidelity", infeasible(options.min_fidelity, best.value, limiting))
     rotation = meet_floor(loadings, options.min_fidelity, best)
     if unseen.numel():
-        rotation = _settle_null_space(rotation, null_space)
+        rotation = _settle_null_space(rotation, unseen @ unseen.T)
 
     transform = zca @ rotation
     reached = fidelity(loadings, rotation)

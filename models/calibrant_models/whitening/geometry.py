@@ -10,16 +10,19 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from calibrant_models.linalg import spectrum
-
 
 def identity_like(matrix: Tensor) -> Tensor:
     return torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device).expand_as(matrix)
 
 
-def inverse_root(matrix: Tensor, epsilon: float) -> Tensor:
-    """(matrix + εI)^(-1/2) of a positive semi-definite matrix, with a gradient that is finite at repeated eigenvalues."""
-    return cast(Tensor, _InverseRoot.apply(matrix, epsilon))  # type: ignore[no-untyped-call]
+def inverse_root(values: Tensor, vectors: Tensor) -> Tensor:
+    """The symmetric inverse root of the matrix with these positive eigenvalues (..., C) and eigenvectors."""
+    return (vectors * values.rsqrt().unsqueeze(-2)) @ vectors.mT
+
+
+def differentiable_inverse_root(matrix: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
+    """`inverse_root` of the spectrum of matrix + εI, with a gradient for `matrix` that is always finite."""
+    return cast(Tensor, _InverseRoot.apply(matrix, values, vectors))  # type: ignore[no-untyped-call]
 
 
 def fidelity(loadings: Tensor, rotation: Tensor) -> Tensor:
@@ -47,15 +50,14 @@ class _InverseRoot(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(context: Any, matrix: Tensor, epsilon: float) -> Tensor:
-        values, vectors = spectrum(matrix)
-        roots = (values + epsilon).sqrt().unsqueeze(-2)
-        context.save_for_backward(roots, vectors)
-        return (vectors / roots) @ vectors.mT
+    def forward(context: Any, _matrix: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
+        context.save_for_backward(values, vectors)
+        return inverse_root(values, vectors)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        roots, vectors = context.saved_tensors
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        values, vectors = context.saved_tensors
+        roots = values.sqrt().unsqueeze(-2)
         slopes = -1 / (roots * roots.mT * (roots + roots.mT))
-        return vectors @ (slopes * (vectors.mT @ gradient @ vectors)) @ vectors.mT, None
+        return vectors @ (slopes * (vectors.mT @ gradient @ vectors)) @ vectors.mT, None, None

@@ -8,7 +8,14 @@ from typing import Any, Literal, Self, get_args
 import torch
 from torch import Tensor, nn
 
-from calibrant_models.whitening.geometry import cayley, fidelity, identity_like, inverse_root, nearest_orthogonal
+from calibrant_models.linalg import spectrum
+from calibrant_models.whitening.geometry import (
+    cayley,
+    differentiable_inverse_root,
+    fidelity,
+    identity_like,
+    nearest_orthogonal,
+)
 from calibrant_models.whitening.moments import MovingMoments
 from calibrant_models.whitening.solver import MAX_CHANNELS, best_floor, lift_to_floor, meet_floor
 from calibrant_models.whitening.wording import infeasible
@@ -44,6 +51,7 @@ class AnchoredWhitening(nn.Module):
             gradient, and turned back whenever it breaks a feasible floor. "fixed": Q = I, which is ZCA.
         min_fidelity: the floor. None is the best possible floor for a solved Q, and no floor otherwise.
         group_size: the most channels whitened together. Wider layers are split into equal runs of channels.
+            A training batch should have several times as many rows.
         eps: added to the eigenvalues of the correlation R.
         momentum: the weight of a new batch in the moving moments.
         affine: whether to learn `weight` and `bias`.
@@ -60,7 +68,7 @@ class AnchoredWhitening(nn.Module):
         *,
         rotation: Rotation = "solved",
         min_fidelity: float | None = None,
-        group_size: int = 64,
+        group_size: int = 16,
         eps: float = 1e-5,
         momentum: float = 0.1,
         affine: bool = True,
@@ -174,13 +182,13 @@ class AnchoredWhitening(nn.Module):
         mean = rows.mean(1)
         centred = rows - mean.unsqueeze(1)
         covariance = centred.mT @ centred / (count - 1)
-        if self.moments.update(mean, covariance) % self.solve_every == 0:
-            self._update_anchor()
+        self.moments.update(mean, covariance)
         inverse_scale, correlation = self.moments.standardise(mean, covariance)
-        if count < 2 * self.size:
-            # So few rows have a nearly singular correlation, whose whitening is unlike the one that evaluation uses.
-            correlation = torch.lerp(self.moments.standardised().correlation, correlation, count / (2 * self.size))
-        transform = inverse_root(correlation, self.eps) @ self._rotation()
+        values, vectors = spectrum(correlation.detach())
+        self.moments.update_spectrum(values)
+        if (int(self.moments.batches) - 1) % self.solve_every == 0:
+            self._update_anchor()
+        transform = differentiable_inverse_root(correlation, values + self.eps, vectors) @ self._rotation()
         self._last_batch = correlation, transform
         return centred, inverse_scale.unsqueeze(-1) * transform
 
@@ -194,12 +202,10 @@ class AnchoredWhitening(nn.Module):
 
     def _loadings(self) -> Tensor:
         """On the CPU, where the solver's many small steps are quicker."""
-        correlation = self.moments.standardised().correlation.cpu()
-        return correlation @ inverse_root(correlation, self.eps)
+        return (self.moments.standardised().correlation @ self.moments.zca(self.eps)).cpu()
 
     def _moving_transform(self) -> Tensor:
-        inverse_scale, correlation = self.moments.standardised()
-        return inverse_scale.unsqueeze(-1) * inverse_root(correlation, self.eps) @ self._rotation()
+        return self.moments.standardised().inverse_scale.unsqueeze(-1) * self.moments.zca(self.eps) @ self._rotation()
 
     @torch.no_grad()
     def _update_anchor(self) -> None:

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from calibrant_models.linalg import spectrum
+from calibrant_models.whitening.geometry import inverse_root
+
 # A channel's variance counts as at least this share of the highest moving variance that it has had. That bounds the
 # gain of a unit that dies, as BatchNorm's eps does, without depending on the channel's units.
 _VARIANCE_FLOOR = 1e-8
@@ -26,6 +29,7 @@ class MovingMoments(nn.Module):
     mean: Tensor
     covariance: Tensor
     peak_variance: Tensor
+    batch_spectrum: Tensor
     batches: Tensor
 
     def __init__(self, groups: int, size: int, momentum: float) -> None:
@@ -34,20 +38,34 @@ class MovingMoments(nn.Module):
         self.register_buffer("mean", torch.zeros(groups, size))
         self.register_buffer("covariance", torch.eye(size).repeat(groups, 1, 1))
         self.register_buffer("peak_variance", torch.zeros(groups, size))
+        self.register_buffer("batch_spectrum", torch.ones(groups, size))
         self.register_buffer("batches", torch.tensor(0))
 
     @torch.no_grad()
-    def update(self, mean: Tensor, covariance: Tensor) -> int:
-        """Take in one batch's moments, and return the number of batches before it."""
+    def update(self, mean: Tensor, covariance: Tensor) -> None:
+        """Take in one batch's moments."""
         if not covariance.isfinite().all():
             raise ValueError("AnchoredWhitening got a batch with NaN, infinite or overflowing values.")
-        seen = int(self.batches)
-        weight = max(self.momentum, 1 / (seen + 1))
+        self.batches += 1
+        weight = self._weight()
         self.mean.lerp_(mean.to(self.mean.dtype), weight)
         self.covariance.lerp_(covariance.to(self.covariance.dtype), weight)
         self.peak_variance.clamp_(min=self.covariance.diagonal(dim1=-2, dim2=-1))
-        self.batches += 1
-        return seen
+
+    @torch.no_grad()
+    def update_spectrum(self, values: Tensor) -> None:
+        """Take in the eigenvalues (groups, size) of the correlation of the batch last given to `update`."""
+        self.batch_spectrum.lerp_(values.to(self.batch_spectrum.dtype), self._weight())
+
+    def zca(self, epsilon: float) -> Tensor:
+        """(R + εI)^(-1/2) of the moving correlation R, but with a gain of 1 in directions that no batch fills.
+
+        After a layer with more outputs than inputs, every batch has empty directions. They turn as the weights change,
+        so the moving average has some variance there, and whitening it would feed the network noise it never saw.
+        """
+        values, vectors = spectrum(self.standardised().correlation)
+        drift = (self.batch_spectrum < epsilon) & (values > 4 * self.batch_spectrum)
+        return inverse_root(torch.where(drift, 1, values + epsilon), vectors)
 
     def standardise(self, mean: Tensor, covariance: Tensor) -> Standardised:
         """Split a covariance (groups, size, size) into scales and correlations."""
@@ -62,3 +80,6 @@ class MovingMoments(nn.Module):
 
     def standardised(self) -> Standardised:
         return self.standardise(self.mean, self.covariance)
+
+    def _weight(self) -> float:
+        return max(self.momentum, 1 / int(self.batches))
