@@ -43,7 +43,7 @@ def read_file(
     sheet, grouping = table.sheet, table.sheet.find((group,) if group else ())
     notes = [
         f"{sheet.column_title(column)} ({kind})"
-        for column, kind in table.left_out.items()
+        for column, kind in (table.left_out or {}).items()
         if column not in grouping and (kind != "empty" or sheet.name(column))
     ]
     if notes and not wanted:

@@ -72,6 +72,6 @@ def _read_parquet(path: Path) -> Sheet:
 
     try:
         with path.open("rb") as file:
-            return frame_sheet(str(path), pl.read_parquet(file))
+            return replace(frame_sheet(str(path), pl.read_parquet(file)), is_file=True)
     except pl.exceptions.PolarsError as error:
         raise unreadable(str(path), f"it is not a whole Parquet file ({error})") from None

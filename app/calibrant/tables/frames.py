@@ -9,29 +9,30 @@ from calibrant.tables.sheet import Floats, Sheet, real_names
 
 
 def library(data: object) -> str | None:
-    """ "pandas" or "polars" if `data` is one of their frames or series."""
+    """The package, "pandas" or "polars", if `data` is one of their frames or series."""
     for kind in type(data).__mro__:
-        package = kind.__module__.partition(".")[0]
-        if package in ("pandas", "polars") and kind.__name__ in ("DataFrame", "Series"):
-            return package
+        if kind.__name__ in ("DataFrame", "Series"):
+            package = kind.__module__.partition(".")[0]
+            if package in ("pandas", "polars"):
+                return package
     return None
 
 
-def frame_sheet(source: str, frame: Any, *, with_index: bool = True) -> Sheet:
+def frame_sheet(source: str, frame: Any) -> Sheet:
     """The frame's columns. A pandas index that says more than the row's position becomes a last, unnamed one."""
     if len(frame.shape) == 1:
         frame = frame.to_frame()
-    names = [str(name) for name in frame.columns]
+    names = list(map(str, frame.columns.tolist() if library(frame) == "pandas" else frame.columns))
     read = _pandas_columns if library(frame) == "pandas" else _polars_columns
     numbers, text = read(frame)
     given = real_names(names) if any(names) else None
-    if with_index and library(frame) == "pandas" and not _counts_rows(frame.index):
+    if library(frame) == "pandas" and not _counts_rows(frame.index):
         index_numbers, index_text = _pandas_columns(frame.index.to_flat_index().to_frame(index=False))
         text |= {len(names): cells for cells in index_text.values()}
         numbers = np.hstack([numbers, index_numbers])
         given = (*(given or map(str, range(len(names)))), "")
     faults = {column: f"column {(*names, '')[column]!r} does not hold numbers" for column in text}
-    return Sheet(source, given, numbers, text, faults)
+    return Sheet(source, given, numbers, text, faults, is_file=False)
 
 
 def _counts_rows(index: Any) -> bool:

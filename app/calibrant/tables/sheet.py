@@ -40,6 +40,7 @@ class Sheet:
     """Each row's line in a text file."""
     doubtful_line: int | None = None
     """An empty line that could be a step with no values."""
+    is_file: bool = True
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names else ""
@@ -61,7 +62,9 @@ class Sheet:
         return f"{cell:.15g}" if isinstance(cell, float) else repr(str(cell)[:60])
 
     def option(self, flag: str, column: int) -> str:
-        """The command-line option that applies `flag` to a column."""
+        """What to pass so as to "ignore" or "keep" a column."""
+        if not self.is_file:
+            return f"a frame without {self.column_title(column)}" if flag == "ignore" else "a plain array"
         return f"--{flag} {self.name(column)!r}" if self.name(column) else f"--{flag} {column + 1}"
 
     def find(self, words: tuple[str, ...]) -> set[int]:

@@ -24,10 +24,8 @@ def _number_pattern(mark: str) -> str:
 
 _NUMBER = re.compile(f"{_number_pattern('.')}|{_number_pattern(',')}|[-+]?(?i:inf|infinity)")
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = re.compile(
-    rf"(?:\d{{4}}-\d\d(?:-\d\d)?|\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|\d\d?:\d\d|(?:\d\d?[- ])?{_MONTH}[- ]\d+)(?:$|[ T:,].*)",
-    re.IGNORECASE,
-)
+_DAY = rf"\d{{4}}-\d\d(?:-\d\d)?|\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|(?:\d\d?[- ])?{_MONTH}[- ]\d+"
+_DATE = re.compile(rf"(?:{_DAY}|\d\d?:\d\d)(?:$|[ T:,].*)", re.IGNORECASE)
 
 
 def is_number(cell: str) -> bool:

@@ -23,10 +23,14 @@ class Table:
     """(rows, columns), or more axes from .npy. Finite, except that a series may have NaN for missing values."""
     names: tuple[str, ...] | None
     sheet: Sheet
-    left_out: dict[int, Role] = field(default_factory=dict)
-    """The sheet's columns that label its rows or hold no numbers."""
+    left_out: dict[int, Role] | None = None
+    """The sheet's columns that label its rows or hold no numbers, if they have been looked for."""
     groups: dict[str, Rows] = field(default_factory=dict)
     """The rows of each value in the grouping column."""
+
+    def take(self, rows: Rows) -> "Table":
+        """Some of the rows, without their labels."""
+        return Table(self.values[rows], self.names, self.sheet, left_out={})
 
 
 def select(
@@ -55,8 +59,24 @@ def select(
     left_out = {column: kind for column, kind in roles.items() if kind not in ("data", "doubtful")}
     if series:
         _check_steps(sheet, left_out, list(groups.values()) or [np.arange(len(values))])
-    names = real_names([sheet.name(column) for column in used]) if sheet.names else None
-    return Table(values, names, sheet, left_out | dict.fromkeys(grouping, "index"), groups)
+    return Table(values, _names(sheet, used), sheet, left_out | dict.fromkeys(grouping, "index"), groups)
+
+
+def select_numeric(sheet: Sheet) -> Table:
+    """All named numeric columns, unchecked, for a service that knows which it needs and checks those."""
+    columns = range(sheet.numbers.shape[1])
+    used = [column for column in columns if column not in sheet.text and (not sheet.names or sheet.names[column])]
+    if not used:
+        raise unreadable(sheet.source, "no column holds numbers")
+    return Table(_take(sheet, used), _names(sheet, used), sheet)
+
+
+def _take(sheet: Sheet, used: list[int]) -> Floats:
+    return sheet.numbers if used == list(range(sheet.numbers.shape[1])) else sheet.numbers[:, used]
+
+
+def _names(sheet: Sheet, used: list[int]) -> tuple[str, ...] | None:
+    return real_names([sheet.names[column] for column in used]) if sheet.names else None
 
 
 def _settled_columns(
@@ -113,7 +133,7 @@ def _numbers(sheet: Sheet, used: list[int], *, allow_missing: bool) -> Floats:
     for column in used:
         if column in sheet.faults:
             raise unreadable(sheet.source, sheet.faults[column])
-    values = sheet.numbers if used == list(range(sheet.numbers.shape[1])) else sheet.numbers[:, used]
+    values = _take(sheet, used)
     bad = np.isinf(values) if allow_missing else ~np.isfinite(values)
     if bad.any():
         row, at = map(int, np.unravel_index(np.argmax(bad), bad.shape))
@@ -168,10 +188,12 @@ def check_aligned(first: Table, second: Table) -> None:
 
 def _labels(table: Table) -> dict[str, int]:
     """The columns that identify rows, by name. Text does so only if no two cells are alike."""
-    sheet = table.sheet
+    sheet, roles = table.sheet, table.left_out
+    if roles is None:
+        roles = {column: role(sheet, column, series=False) for column in range(sheet.numbers.shape[1])}
     return {
         fold(sheet.name(column)): column
-        for column, kind in table.left_out.items()
+        for column, kind in roles.items()
         if kind in ("index", "time") or (kind == "text" and len(set(sheet.cells(column))) == len(table.values))
     }
 
