@@ -53,6 +53,18 @@ class NotFoundError(CalibrantError):
     status = 404
 
 
+class WrongMethodError(CalibrantError):
+    """The route does not take this HTTP method."""
+
+    status = 405
+
+
+class RequestTimeoutError(CalibrantError):
+    """The body stopped arriving."""
+
+    status = 408
+
+
 class ConflictError(CalibrantError):
     """`expected_version` lost a race, or the calibration belongs to other weights."""
 

@@ -1,0 +1,64 @@
+"""The ASGI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+
+from calibrant import page
+from calibrant.core.service import Service
+from calibrant.errors import NotFoundError, WrongMethodError
+from calibrant.faults import translated
+from calibrant.settings import Settings
+from calibrant.web import data_routes, health_routes, model_routes, oip_routes
+from calibrant.web.asgi_front import AsgiFront
+from calibrant.web.call import Desk
+from calibrant.web.routing import error_response
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """The front checks keys, so FastAPI has to be told of them for /docs to offer its Authorize button."""
+        schema = super().openapi()
+        schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"key": []}, {}]
+        return schema
+
+
+def create_app(settings: Settings, *, fit_process: bool = True, shared: Path | None = None) -> AsgiFront:
+    """Without `fit_process`, large fits run in a thread. `shared` is a folder where workers pool their metrics."""
+    with translated():
+        service = Service(settings, fit_process=fit_process, shared=shared)
+    desk = Desk(service)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Desk]]:
+        async with service.running():
+            yield {"desk": desk}
+
+    api = _Api(
+        title="Calibrant",
+        summary="Adapt a neural surrogate to a new domain in closed form. The examples work from top to bottom.",
+        version=version("calibrant"),
+        lifespan=lifespan,
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers={HTTPException: _no_such_route},
+    )
+    api.state.service = service
+    for routes in (data_routes, oip_routes, model_routes, health_routes, page):
+        api.include_router(routes.router)
+    return AsgiFront(desk, api)
+
+
+async def _no_such_route(request: Request, refusal: HTTPException) -> Response:
+    if refusal.status_code == WrongMethodError.status:
+        error = WrongMethodError("wrong_method", f"this route does not take {request.method}: see /docs")
+        response = error_response(request.scope["call"], error)
+        response.headers.update(refusal.headers or {})
+        return response
+    return error_response(request.scope["call"], NotFoundError("unknown_route", "there is no such route: see /docs"))

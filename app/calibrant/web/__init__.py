@@ -1,0 +1,1 @@
+"""HTTP: the two fronts, the checks that they share, and the routes."""

@@ -1,0 +1,94 @@
+"""The ASGI front: it reads every request, hands predictions to the predict core, and the rest to FastAPI."""
+
+import asyncio
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from calibrant.errors import CalibrantError, RequestTimeoutError, UnavailableError
+from calibrant.web.call import Call, Desk, stalled
+from calibrant.wire.formats import Headers
+
+# All the bodies in hand may add up to this many of the largest. Small ones are always let in.
+_BODIES_HELD = 4
+_SMALL_BODY = 2**16
+
+
+class _DisconnectedError(Exception):
+    """The client left before it had sent its body."""
+
+
+class AsgiFront:
+    def __init__(self, desk: Desk, routes: ASGIApp) -> None:
+        self.desk, self._routes, self._settings = desk, routes, desk.service.settings
+        self._bytes_held = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._routes(scope, receive, send)
+            return
+        call = Call(self.desk, scope["method"], scope["path"], scope["query_string"], dict(scope["headers"]))
+        held: list[int] = []
+        try:
+            await self._serve(call, scope, receive, send, held)
+        finally:
+            self._bytes_held -= sum(held)
+
+    async def _serve(self, call: Call, scope: Scope, receive: Receive, send: Send, held: list[int]) -> None:
+        answer: asyncio.Future[tuple[int, Headers, bytes]] = asyncio.get_running_loop().create_future()
+        call.send = lambda *reply: None if answer.done() else answer.set_result(reply)
+        try:
+            call.admit()
+            call.body = await self._read_body(call, receive, held)
+        except _DisconnectedError:
+            return
+        except CalibrantError as error:
+            call.fail(error)
+            # A client that waits for leave to send its body, or has stopped sending it, cannot be answered again.
+            close = b"expect" in call.headers or isinstance(error, RequestTimeoutError)
+            await _respond(send, *answer.result(), close=close)
+            return
+        if call.predicts:
+            self.desk.service.predictor.submit(call, call.body)
+            await _respond(send, *await answer)
+        else:
+            await self._route(call, scope, receive, send)
+
+    async def _read_body(self, call: Call, receive: Receive, held: list[int]) -> bytes:
+        """Bytes count against the limits as they come, so that a slow client holds only what it has sent."""
+        chunks, size = [], 0
+        while True:
+            try:
+                async with asyncio.timeout(self._settings.max_silence):
+                    message = await receive()
+            except TimeoutError:
+                raise stalled() from None
+            if message["type"] != "http.request":
+                raise _DisconnectedError
+            chunk = message.get("body", b"")
+            chunks.append(chunk)
+            size += len(chunk)
+            call.check_size(size)
+            if size > _SMALL_BODY:
+                if self._bytes_held + len(chunk) > _BODIES_HELD * self._settings.max_body_bytes:
+                    raise UnavailableError("overloaded", "too many large bodies are in hand: retry after a moment")
+                self._bytes_held += len(chunk)
+                held.append(len(chunk))
+            if not message.get("more_body"):
+                return b"".join(chunks)
+
+    async def _route(self, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_recorded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], (b"x-request-id", call.id)]
+                call.record(message["status"])
+            await send(message)
+
+        await self._routes({**scope, "call": call}, receive, send_recorded)
+
+
+async def _respond(send: Send, status: int, headers: Headers, body: bytes, *, close: bool = False) -> None:
+    headers.append((b"content-length", b"%d" % len(body)))
+    if close:
+        headers.append((b"connection", b"close"))
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

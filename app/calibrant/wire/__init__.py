@@ -1,0 +1,1 @@
+"""Bytes to checked requests, and answers to bytes."""

@@ -1,0 +1,115 @@
+"""The fields of each request. Arrays pass through here unread, since pydantic is slow on them: see `rows`."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl
+
+import orjson
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
+
+from calibrant.errors import InvalidRequestError, MalformedRequestError
+from calibrant.names import quoted
+
+MAX_VERSION = 2**53
+
+_ROW = {"anyOf": [{"type": "number"}, {"type": "array"}, {"type": "object"}]}
+Table = Annotated[Any, WithJsonSchema({"type": "array", "items": _ROW})]
+Version = Annotated[int, Field(ge=1, le=MAX_VERSION)]
+ExpectedVersion = Annotated[
+    int | None, Field(ge=0, le=MAX_VERSION, description="Write only if this version is active; 0 for a new domain.")
+]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class DataRequest(Request):
+    model: str = "forecast"
+    inputs: Table = Field(None, description="Rows of inputs or, for a forecast, the external inputs of each step.")
+    input_names: list[str] | None = Field(None, description="The columns of `inputs`, to be matched by name.")
+    output_names: list[str] | None = Field(None, description="The columns of `outputs`, `trajectory` or `history`.")
+
+
+class CalibrateRequest(DataRequest):
+    domain: str
+    outputs: Table = Field(None, description="Rows of outputs observed in the domain.")
+    reference_inputs: Table = Field(None, description="Unlabelled inputs of the domain, for `outputs` alone.")
+    trajectory: Table = Field(None, description="Evenly spaced states, oldest first. null marks a missing value.")
+    trajectories: Table = Field(None, description="Several trajectories of one system.")
+    method: str | None = Field(None, description="`auto` unless given; `append` keeps the domain's.")
+    options: dict[str, Any] | None = None
+    append: bool = Field(False, description="Add these rows to the domain's, and fit on all of them.")
+    expected_version: ExpectedVersion = None
+
+
+class QueryRequest(DataRequest):
+    domain: str | None = Field(None, description="Without it, a surrogate answers as the source model.")
+    version: Version | None = Field(None, description="A retained version, in place of the active one.")
+    interval: float | None = Field(None, gt=0, lt=1, description="The level of `lower` and `upper`, such as 0.9.")
+    joint: bool = Field(False, description="Bounds that hold for all of a row's outputs together.")
+    history: Table = Field(None, description="Recent states to forecast from, or a batch of such tables.")
+
+
+class PredictRequest(QueryRequest):
+    steps: int | None = Field(None, ge=1)
+    paths: int = Field(0, ge=0, description="How many sample paths to draw.")
+    seed: int = Field(0, ge=0, lt=2**63)
+    inverse: bool = Field(False, description="Map white rows back to the domain's units.")
+
+
+class EvaluateRequest(QueryRequest):
+    outputs: Table = Field(None, description="The true outputs of `inputs`.")
+    trajectory: Table = Field(None, description="The states that followed the domain's context, or `history`.")
+
+
+class RollbackRequest(Request):
+    version: Version
+    expected_version: ExpectedVersion = None
+
+
+RequestT = TypeVar("RequestT", bound=BaseModel)
+
+
+def validate(kind: type[RequestT], fields: dict[str, Any], prefix: str = "") -> RequestT:
+    try:
+        request: RequestT = kind.__pydantic_validator__.validate_python(fields)
+    except ValidationError as error:
+        raise explain(error.errors(include_input=False), prefix, kind.model_fields) from None
+    return request
+
+
+def explain(problems: Iterable[Mapping[str, Any]], prefix: str = "", known: Iterable[str] = ()) -> InvalidRequestError:
+    """pydantic's first complaint as an error. An unknown field comes first: a typo also makes one go missing."""
+    problem = min(problems, key=lambda problem: problem["type"] != "extra_forbidden")
+    field = prefix + ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        choices = ", ".join(known) or "none"
+        return InvalidRequestError("unknown_field", f"{quoted(field)} is not a field here; the fields are: {choices}")
+    if problem["type"] == "missing":
+        return InvalidRequestError("missing_field", f"{field} is required")
+    return InvalidRequestError("invalid_field", f"{field.rstrip('.')[:80]}: {problem['msg']}")
+
+
+@lru_cache(maxsize=1024)
+def read_query(query: bytes) -> Mapping[str, Any]:
+    """A query string's fields. Names stay text; the rest are JSON values, such as `interval=0.9`."""
+    try:
+        pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict", max_num_fields=32)
+    except ValueError as error:
+        raise MalformedRequestError("malformed_query", f"the query string cannot be read: {error}") from None
+    fields = {name: read_text(name, text) for name, text in pairs}
+    if len(fields) < len(pairs):
+        raise MalformedRequestError("malformed_query", "the query string repeats a field: give each once")
+    return fields
+
+
+def read_text(name: str, text: str) -> Any:
+    """The value of a field that came as text."""
+    if name in ("model", "domain", "method"):
+        return text
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return text
