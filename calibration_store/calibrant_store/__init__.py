@@ -1,4 +1,4 @@
-"""Versioned calibration records in SQLite or Redis."""
+"""Versioned calibration records in SQLite, Redis or Valkey."""
 
 from calibrant_store.errors import (
     NotFoundError,
@@ -10,6 +10,7 @@ from calibrant_store.errors import (
 from calibrant_store.records import decode_record, encode_record
 from calibrant_store.redaction import redact
 from calibrant_store.store import Store, open_store
+from calibrant_store.transfer import Report, export_store, import_store
 from calibrant_store.values import Entry, Key, Page, Pointer, Written
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "NotFoundError",
     "Page",
     "Pointer",
+    "Report",
     "Store",
     "StoreError",
     "StoreUnavailableError",
@@ -26,6 +28,8 @@ __all__ = [
     "Written",
     "decode_record",
     "encode_record",
+    "export_store",
+    "import_store",
     "open_store",
     "redact",
 ]

@@ -43,13 +43,10 @@ class Upload:
         self.staged: list[str] = []
 
     def add(self, source: BinaryIO, size: int) -> Blob:
-        """Take the next `size` bytes of `source`. Raises EOFError if it has fewer."""
+        """Take the next `size` bytes of `source`, which must have that many."""
         name, digest = uuid.uuid4().hex, hashlib.sha256()
         for index, start in enumerate(range(0, size + 1, CHUNK_BYTES)):
-            length = min(CHUNK_BYTES, size - start)
-            chunk = source.read(length)
-            if len(chunk) < length:
-                raise EOFError
+            chunk = source.read(min(CHUNK_BYTES, size - start))
             digest.update(chunk)
             self._keep(f"{name}.{index}", chunk)
         return Blob(name=name, size=size, digest=digest.hexdigest())
