@@ -93,7 +93,8 @@ class _FollowingPool(SentinelConnectionPool):
 def _client(address: Address) -> Any:
     # redis-py's own retries would outlast the deadline.
     common: dict[str, Any] = {"protocol": 2, "driver_info": None, "retry": Retry(NoBackoff(), 0), **address.tls}
-    data = common | {
+    data: dict[str, Any] = {
+        **common,
         "username": address.username,
         "password": address.password,
         "socket_timeout": PATIENCE_SECONDS,
@@ -109,7 +110,8 @@ def _client(address: Address) -> Any:
             **data,
         )
     if address.topology == "sentinel":
-        watching = common | {
+        watching = {
+            **common,
             "username": address.sentinel_username,
             "password": address.sentinel_password,
             "socket_timeout": _SENTINEL_SECONDS,
