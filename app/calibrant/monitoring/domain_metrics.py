@@ -74,7 +74,7 @@ def domain_metrics(listing: Listing, workers: Sequence[Snapshot]) -> Iterator[Me
     info = GaugeMetricFamily("calibrant_calibration_info", "Always 1.", labels=[*Key._fields, "method", "chosen"])
     gauges = {name: GaugeMetricFamily(f"calibrant_{name}", about, labels=Key._fields) for name, about in GAUGES.items()}
     for entry in listing.entries:
-        info.add_metric([*entry.key, entry.summary["method"], entry.summary["chosen"]], 1)
+        info.add_metric([*entry.key, entry.summary.get("method", ""), entry.summary.get("chosen", "")], 1)
         values = _fitted(entry) | _evaluated(entry.note) | _served(readings[entry.key, entry.digest])
         for name, value in values.items():
             if name in gauges and value is not None:
@@ -85,11 +85,11 @@ def domain_metrics(listing: Listing, workers: Sequence[Snapshot]) -> Iterator[Me
 
 def _fitted(entry: Entry) -> dict[str, float | None]:
     return {
-        **entry.summary["figures"],
+        **entry.summary.get("figures", {}),
         "calibration_version": entry.version,
         "calibration_age_seconds": time.time() - entry.created,
-        "calibration_samples": entry.summary["n_samples"],
-        "calibration_warnings": len(entry.summary["warnings"]),
+        "calibration_samples": entry.summary.get("n_samples"),
+        "calibration_warnings": len(entry.summary.get("warnings", ())),
     }
 
 

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from fastapi import APIRouter, Response
-
-from calibrant.errors import NotFoundError
+from fastapi import APIRouter, HTTPException, Response
 
 __all__ = ["router"]
 
@@ -34,4 +32,4 @@ def asset(name: str) -> Response:
     for file in _FOLDER.iterdir():
         if file.name == name and file.suffix in _TYPES:
             return Response(file.read_bytes(), media_type=_TYPES[file.suffix], headers=_HEADERS)
-    raise NotFoundError("not_found", "the page has no such file")
+    raise HTTPException(404)

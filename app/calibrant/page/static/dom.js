@@ -57,10 +57,9 @@ export function ask(attributes, action, answered) {
 }
 
 /** A menu of names over whatever `draw(index)` returns for the chosen one. */
-export function chooser(label, names, first, draw) {
-  const drawing = html("div", {}, draw(first));
+export function chooser(label, names, draw) {
+  const drawing = html("div", {}, draw(0));
   const change = (event) => drawing.replaceChildren(draw(event.target.selectedIndex));
   const menu = html("select", { change, "aria-label": label }, names.map((name) => html("option", {}, name)));
-  menu.selectedIndex = first;
   return [names.length > 1 && menu, drawing];
 }

@@ -19,7 +19,7 @@ function keyView() {
   const refused = key.get() !== null;
   key.forget();
   // A browser cannot send other characters in a header.
-  const field = { type: "password", placeholder: "API key", pattern: "[ -~]+", autofocus: "" };
+  const field = { type: "password", placeholder: "API key", pattern: "[ -~]+", autocomplete: "off", autofocus: "" };
   const form = ask(field, "Continue", (value) => {
     key.set(value.trim());
     show();

@@ -49,7 +49,7 @@ export async function modelView({ model: name, cursor }) {
       ["Inputs", model.input_shape?.join(" × ")],
       ["Outputs", model.output_shape?.join(" × ")],
       ["Domains", number(model.domains)],
-      ["Fingerprint", model.input_shape && model.fingerprint?.slice(0, 10)],
+      ["Fingerprint", model.fingerprint?.slice(0, 10)],
     ]),
     model.methods.length > 0 && html("p", { class: "muted" }, `Methods: ${model.methods.join(", ")}`),
     model.domains > 0 ? domainList(name, cursor, page) : !model.error && firstSteps(model),

@@ -1,9 +1,9 @@
-// Axes and marks in SVG. A series is named by its class in the style sheet: before, after or observed.
+// Axes and marks in SVG. A series is named by its class in the style sheet: before or after.
 
 import { html, svg } from "./dom.js";
-import { number } from "./format.js";
+import { number, shorten } from "./format.js";
 
-const HEIGHT = 270;
+const [WIDTH, HEIGHT] = [520, 260];
 const MARGIN = { top: 10, right: 16, bottom: 40, left: 66 };
 
 function extent(values) {
@@ -30,39 +30,37 @@ export function linearAxis(label, values, { whole = false } = {}) {
   return { label, ticks, place: (value) => (value - low) / (high - low) };
 }
 
-/** An axis of up to eight decades. Anything smaller, such as zero, sits at its foot. */
+/** An axis of up to six decades. Anything smaller, such as zero, sits at its foot. */
 export function logAxis(label, values) {
   const [least, most] = extent(values.map(Math.log10));
   const high = Math.floor(most) + 1;
-  const low = Math.max(Math.floor(least), high - 8);
+  const low = Math.max(Math.floor(least), high - 6);
   const ticks = roundValues(low, high, 1).map((power) => [10 ** power, number(10 ** power)]);
   return { label, ticks, place: (value) => (Math.max(Math.log10(value), low) - low) / (high - low) };
 }
 
 /** A plot on two axes. Each mark is a function of `at(x, y)`, which gives a point's place in the picture. */
-export function plot(xAxis, yAxis, marks, width = 520) {
-  const [left, right, top, bottom] = [MARGIN.left, width - MARGIN.right, MARGIN.top, HEIGHT - MARGIN.bottom];
+export function plot(xAxis, yAxis, marks) {
+  const [left, right, top, bottom] = [MARGIN.left, WIDTH - MARGIN.right, MARGIN.top, HEIGHT - MARGIN.bottom];
   const across = (x) => left + xAxis.place(x) * (right - left);
   const down = (y) => bottom - yAxis.place(y) * (bottom - top);
   const text = (x, y, anchor, content, transform) => svg("text", { x, y, "text-anchor": anchor, transform }, content);
   return svg(
     "svg",
-    { class: "plot", viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": `${yAxis.label} by ${xAxis.label}` },
+    { class: "plot", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": `${yAxis.label} by ${xAxis.label}` },
     yAxis.ticks.map(([y, label]) => [
       svg("line", { class: "grid", x1: left, x2: right, y1: down(y), y2: down(y) }),
       text(left - 7, down(y) + 4, "end", label),
     ]),
     xAxis.ticks.map(([x, label]) => text(across(x), bottom + 16, "middle", label)),
     text((left + right) / 2, HEIGHT - 4, "middle", xAxis.label),
-    text(-(top + bottom) / 2, 11, "middle", yAxis.label, "rotate(-90)"),
+    text(-(top + bottom) / 2, 11, "middle", shorten(yAxis.label, 30), "rotate(-90)"),
     marks.map((mark) => mark((x, y) => [across(x), down(y)])),
   );
 }
 
-/** A line through the points, with a gap wherever a value is null. */
 export function line(series, xs, ys) {
-  const move = (at, index) => `${Number.isFinite(ys[index - 1]) ? "L" : "M"}${at(xs[index], ys[index])}`;
-  return (at) => svg("path", { class: `line ${series}`, d: ys.map((y, index) => (y === null ? "" : move(at, index))).join("") });
+  return (at) => svg("polyline", { class: `line ${series}`, points: ys.map((y, index) => at(xs[index], y)) });
 }
 
 export function band(series, xs, lower, upper) {
@@ -71,9 +69,8 @@ export function band(series, xs, lower, upper) {
 }
 
 /** A dot for each value that is not null. `describe(index)` is its tooltip. */
-export function dots(series, xs, ys, describe) {
-  const r = xs.length > 150 ? 2 : 3.2;
-  const dot = ([cx, cy], index) => svg("circle", { cx, cy, r }, svg("title", {}, describe(index)));
+export function dots(series, xs, ys, describe, radius = () => (xs.length > 60 ? 2 : 3.2)) {
+  const dot = ([cx, cy], index) => svg("circle", { cx, cy, r: radius(index) }, svg("title", {}, describe(index)));
   return (at) => svg("g", { class: series }, ys.map((y, index) => y !== null && dot(at(xs[index], y), index)));
 }
 
