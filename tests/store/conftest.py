@@ -1,5 +1,4 @@
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
@@ -47,15 +46,3 @@ def opened():
 @pytest.fixture
 def store(url, opened):
     return opened(url, keep_versions=3)
-
-
-@pytest.fixture
-def race():
-    """Run `task(0)`, ..., `task(count - 1)` at once, and return what each returned or raised."""
-
-    def run(task, count):
-        with ThreadPoolExecutor(count) as threads:
-            futures = [threads.submit(task, index) for index in range(count)]
-        return [future.exception() or future.result() for future in futures]
-
-    return run

@@ -19,7 +19,7 @@ from calibrant_store import (
 )
 from calibrant_store.blobs import CHUNK_BYTES
 from support.service import wait_for
-from support.stores import chunk_count, corrupt_blob, numbers, put, replace_documents
+from support.stores import chunk_count, corrupt_blob, numbers, put, race, replace_documents
 
 KEY, OTHER = Key("grid", "line-6-out"), Key("grid", "line-7-out")
 LARGE = random.Random(0).randbytes(2 * CHUNK_BYTES + 1)
@@ -119,7 +119,7 @@ def test_a_repeated_write_is_applied_once_even_after_later_ones(store):
     assert numbers(store, KEY) == [4]
 
 
-def test_of_forty_racing_writers_one_wins(store, race):
+def test_of_forty_racing_writers_one_wins(store):
     put(store, KEY)
     outcomes = race(lambda index: put(store, KEY, b"%d" % index, expected_version=1), 40)
     assert sum(isinstance(outcome, VersionConflictError) for outcome in outcomes) == 39
@@ -127,7 +127,7 @@ def test_of_forty_racing_writers_one_wins(store, race):
     assert chunk_count(store) == 4
 
 
-def test_racing_writers_each_get_a_version_and_their_retries_get_the_same(store, race):
+def test_racing_writers_each_get_a_version_and_their_retries_get_the_same(store):
     outcomes = race(lambda index: put(store, KEY, token=str(index % 10)).version, 20)
     assert sorted(outcomes[:10]) == list(range(1, 11))
     assert outcomes[:10] == outcomes[10:]

@@ -11,7 +11,7 @@ from calibrant_store.backends.redis import link
 from calibrant_store.blobs import CHUNK_BYTES
 from support.redis import PASSWORD, QUOTED_PASSWORD, SERVICE, make_certificate, redis_sentinel, redis_server
 from support.service import wait_for
-from support.stores import chunk_count, numbers, put
+from support.stores import chunk_count, numbers, put, race
 
 KEY = Key("grid", "line-6-out")
 
@@ -41,7 +41,7 @@ def test_a_store_opened_while_its_server_is_down_works_once_it_is_back(server, o
     assert server.client.info("keyspace")["db0"]["expires"] == 0
 
 
-def test_a_stall_fails_every_caller_and_a_retried_write_is_applied_once(server, opened, race):
+def test_a_stall_fails_every_caller_and_a_retried_write_is_applied_once(server, opened):
     store = opened(server.url)
     put(store, KEY)
     with server.stalled():

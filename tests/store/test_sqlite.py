@@ -8,7 +8,7 @@ import pytest
 
 from calibrant_store import Key, StoreError, StoreUnavailableError, open_store
 from calibrant_store.backends import sqlite
-from support.stores import chunk_count, numbers, put
+from support.stores import chunk_count, numbers, put, race
 
 KEY = Key("grid", "line-6-out")
 
@@ -34,7 +34,7 @@ def test_the_files_are_private(store, path):
     assert {stat.S_IMODE(file.stat().st_mode) for file in path.parent.iterdir()} == {0o600}
 
 
-def test_many_can_create_one_store_at_once(url, opened, race):
+def test_many_can_create_one_store_at_once(url, opened):
     outcomes = race(lambda _: put(opened(url), KEY).version, 8)
     assert sorted(outcomes) == list(range(1, 9))
 

@@ -1,12 +1,20 @@
 """Write to a store briefly, and look beneath it."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 from calibrant_store.blobs import chunk_names
 
 
 def put(store, key, record=b"record", rows=b"rows", summary=None, token=None, **options):
     return store.put(key, record, rows, summary or {}, token=token or uuid.uuid4().hex, **options)
+
+
+def race(task, count):
+    """Run `task(0)`, ..., `task(count - 1)` at once, and return what each returned or raised."""
+    with ThreadPoolExecutor(count) as threads:
+        futures = [threads.submit(task, index) for index in range(count)]
+    return [future.exception() or future.result() for future in futures]
 
 
 def numbers(store, key):
@@ -20,6 +28,14 @@ def chunk_count(store):
         return backend._read("SELECT count(*) FROM chunks")[0]
     pattern = f"{backend._address.prefix}:*:chunk:*"
     return backend._link.call(lambda client: len(list(client.scan_iter(pattern, count=10_000))))
+
+
+def staged_count(store):
+    """How many chunks await a commit. On Redis, it is the count for the whole of database 0."""
+    backend = store.backend
+    if hasattr(backend, "_path"):
+        return backend._read("SELECT count(*) FROM loose WHERE expires > 0")[0]
+    return backend._link.call(lambda client: client.info("keyspace")["db0"]["expires"])
 
 
 def overwrite(store, key, kind, name, value):
