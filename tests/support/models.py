@@ -59,7 +59,7 @@ class ToySurrogate:
 
 
 def write_surrogate(folder, inputs=4, outputs=3, *, seed=0, names=True, hidden=(16,), skip=True, rows=512):
-    """Write the model folder `folder`, with columns x0, x1, ... and y0, y1, ... A tuple for a width is a row's shape."""
+    """Write the model folder `folder`, with columns x0, x1, ... and y0, y1, ... A tuple is a row's shape."""
     input_shape, output_shape = np.atleast_1d(inputs), np.atleast_1d(outputs)
     network = random_network(input_shape.prod(), output_shape.prod(), hidden=hidden, skip=skip, seed=seed)
     x = np.random.default_rng([0, seed]).normal(size=(rows, input_shape.prod()))

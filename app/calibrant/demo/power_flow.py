@@ -23,6 +23,8 @@ Floats = NDArray[np.float64]
 Phasors = NDArray[np.complex128]
 
 _TOLERANCE = 1e-10  # largest power mismatch, per unit
+_DIVERGED = 1e6
+_NO_SOLUTION = "the power flow did not converge: narrow the load range or open other lines"
 _JACOBIANS = 8
 _STEPS_PER_JACOBIAN = 12
 
@@ -38,9 +40,9 @@ class Cases:
 class Grid:
     """A PYPOWER case, such as "case30" or "case118", with the `opened` lines (counted from 0) out of service.
 
-    Inputs are each load's MW and MVAr and the MW of each running generator but the slack. Outputs are each bus's voltage
-    (per unit) and angle (degrees), then the MW entering each line. With `reactive_limits`, a generator that passes its
-    limit is held there and stops regulating its voltage. Raises ValueError if the grid is split or has no solution.
+    Inputs are each load's MW and MVAr and the MW of each running generator but the slack. Outputs are each bus's
+    voltage (per unit) and angle (degrees), then the MW entering each line. With `reactive_limits`, a generator that
+    passes its limit is held there and stops regulating. Raises ValueError if the grid is split or has no solution.
     """
 
     def __init__(self, case: str = "case30", *, opened: Sequence[int] = (), reactive_limits: bool = False) -> None:
@@ -112,7 +114,7 @@ class Grid:
         return voltage * np.conj(voltage @ self._admittance.T) - power
 
     def _balance(self, voltage: Phasors, power: Phasors, regulating: NDArray[np.bool_]) -> Phasors:
-        """Voltages (n, buses) that draw `power`, leaving the magnitude of each `regulating` generator's bus as it is."""
+        """Voltages (n, buses) that draw `power`, keeping the magnitude at each `regulating` generator."""
         free = self._free
         held = slice(len(free), len(free) + len(self._regulated))
         for _ in range(_JACOBIANS):
@@ -126,10 +128,12 @@ class Grid:
                 mismatch = self._mismatch(voltage, power)[:, free]
                 excess = np.c_[mismatch.real, mismatch.imag]
                 excess[:, held] *= ~regulating
-                if abs(excess).max() < _TOLERANCE:
+                if (worst := abs(excess).max()) < _TOLERANCE:
                     return voltage
+                if not worst < _DIVERGED:
+                    raise ValueError(_NO_SOLUTION)
                 step = excess @ response
                 step -= (step[:, None, held] @ supply)[:, 0] @ response[held]
                 angle, magnitude = np.split(step, 2, axis=1)
                 voltage[:, free] *= (1 - magnitude / abs(voltage[:, free])) * np.exp(-1j * angle)
-        raise ValueError("the power flow did not converge: lighten the load or open other lines")
+        raise ValueError(_NO_SOLUTION)

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from calibrant_models.hosting.adapter import Adapter, Declared, check_one_tensor
 from calibrant_models.hosting.network import Dense, Network
 from calibrant_models.hosting.runtime import INPUT, OUTPUT
 
@@ -37,7 +38,7 @@ class _Nodes:
         return self("Gemm", rows, layer.weight, layer.bias)
 
 
-def _rows(name: str, width: int) -> onnx.ValueInfoProto:
+def _rows(name: str, width: int | None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows", width])
 
 
@@ -52,8 +53,58 @@ def network_graph(network: Network) -> bytes:
     outputs = node.dense(features, network.readout)
     if network.skip is not None:
         outputs = node("Gemm", standard, network.skip, outputs)
+    if network.powers is not None:
+        projections = node("MatMul", standard, network.powers.directions)
+        clipped = node("Clip", projections, np.array(-1, np.float32), np.array(1, np.float32))
+        squares = node("Mul", projections, clipped)
+        outputs = node("Gemm", squares, network.powers.squares, outputs)
+        outputs = node("Gemm", node("Mul", squares, clipped), network.powers.cubes, outputs)
+    if network.basis is not None:
+        outputs = node("MatMul", outputs, network.basis)
     scaled = node("Mul", node("Cast", outputs, to=TensorProto.DOUBLE), network.output_scale)
     node("Add", scaled, network.output_mean, result=OUTPUT)
     ends = [_rows(INPUT, len(network.input_mean))], [_rows(OUTPUT, len(network.output_mean))]
     graph = helper.make_graph(node.nodes, "network", *ends)
     return bytes(helper.make_model(graph, opset_imports=[_OPSET], ir_version=_IR_VERSION).SerializeToString())
+
+
+def graph_input(model: onnx.ModelProto) -> tuple[Declared | None, str]:
+    """The shape that a user's graph declares for its input, if any, and the name of its dtype."""
+    tensor = _data_input(model.graph).type.tensor_type
+    declared = [axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim]
+    return declared if tensor.HasField("shape") else None, helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+
+
+def adapted_graph(original: onnx.ModelProto, adapter: Adapter, *, flatten: bool = True) -> bytes:
+    """A user's graph between the nodes of its adapter. Without `flatten`, the answer keeps the graph's own shape."""
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    graph, node = model.graph, _Nodes()
+    data = _data_input(graph)
+    cast = node("Cast", INPUT, to=data.type.tensor_type.elem_type)
+    node("Reshape", cast, np.array(adapter.shape, np.int64), result=data.name)
+    node.nodes.extend(original.graph.node)
+    outputs = node("Cast", graph.output[0].name, to=TensorProto.DOUBLE)
+    if flatten:
+        outputs = node("Reshape", outputs, np.array([-1, adapter.width], np.int64))
+        if adapter.unwhitening is not None:
+            outputs = node.dense(outputs, adapter.unwhitening)
+    node("Identity", outputs, result=OUTPUT)
+
+    # Declared shapes go, since exporters misstate them and the runtime would optimise on their word.
+    graph.input.remove(data)
+    del graph.node[:], graph.output[:], graph.value_info[:]
+    graph.node.extend(node.nodes)
+    graph.input.append(_rows(INPUT, None))
+    graph.output.append(helper.make_tensor_value_info(OUTPUT, TensorProto.DOUBLE, None))
+    if not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
+        model.opset_import.append(_OPSET)
+    return bytes(model.SerializeToString())
+
+
+def _data_input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:
+    """The graph's one input. Older exporters list the weights as inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs: list[onnx.ValueInfoProto] = [value for value in graph.input if value.name not in weights]
+    check_one_tensor([value.name for value in inputs], [value.name for value in graph.output])
+    return inputs[0]

@@ -20,9 +20,11 @@ Role = Literal[
     "weights.safetensors",
     "encoder.safetensors",
     "decoder.safetensors",
-    "unwhitening.safetensors",
+    "adapter.safetensors",
     "source.safetensors",
 ]
+# The least and the most rows that a model takes in one call, with None for no limit.
+Batch = tuple[PositiveInt, PositiveInt | None]
 Checksum = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 
 
@@ -33,8 +35,7 @@ class _Versioned(BaseModel):
 class Manifest(BaseModel):
     """Shapes are those of one row. An encoder's inputs are states, and its outputs are latents.
 
-    `batch` is the least and the most rows that the ONNX copy takes in one call, with None for no limit.
-    `files` holds each file's SHA-256.
+    `batch` is that of the ONNX copy, and `files` holds each file's SHA-256.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -48,7 +49,7 @@ class Manifest(BaseModel):
     input_names: tuple[str, ...] | None = None
     output_names: tuple[str, ...] | None = None
     output_space: Literal["physical", "whitened"] = "physical"
-    batch: tuple[PositiveInt, PositiveInt | None] = (1, None)
+    batch: Batch = (1, None)
     files: dict[Role, Checksum] = {}
 
     def sealed(self) -> Self:

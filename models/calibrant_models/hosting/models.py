@@ -1,5 +1,6 @@
 """Models as the service holds them."""
 
+import logging
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,14 +8,24 @@ from pathlib import Path
 import torch
 
 from calibrant_models.arrays import Array
+from calibrant_models.errors import InvalidInputError
+from calibrant_models.hosting.adapter import Adapter
 from calibrant_models.hosting.folder import read_file, read_part
-from calibrant_models.hosting.manifest import Manifest, Role, read_manifest
+from calibrant_models.hosting.manifest import Batch, Manifest, Role, damaged, read_manifest
 from calibrant_models.hosting.network import Network
-from calibrant_models.hosting.runtime import RowFunction, batch_limits, graph_function, in_batches, on_either
+from calibrant_models.hosting.program import load_program, program_function
+from calibrant_models.hosting.runtime import (
+    CPU,
+    RowFunction,
+    batch_limits,
+    graph_function,
+    in_batches,
+    on_arrays,
+    on_either,
+)
 from calibrant_models.surrogate.source import SourceMoments
 
-# A GPU needs larger batches than a CPU to be kept busy.
-_GPU_BATCH_FACTOR = 16
+_LOG = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,7 @@ def load_model(folder: Path, device: torch.device | None = None, threads: int = 
     if manifest.kind == "encoder":
         encode = loader.network("encoder.onnx", "encoder.safetensors")
         return Encoder(manifest, encode, loader.network("decoder.onnx", "decoder.safetensors"))
-    predict = loader.network("model.onnx", "weights.safetensors")
+    predict = loader.network("model.onnx", "weights.safetensors") if manifest.origin == "trained" else loader.foreign()
     return Surrogate(manifest, read_part(folder, manifest, "source.safetensors"), predict)
 
 
@@ -62,19 +73,44 @@ class _Loader:
     threads: int
 
     def network(self, graph: Role, weights: Role) -> RowFunction:
-        host = self._graph(graph)
         if self.gpu is None:
-            return on_either(host, None)
+            return on_either(self._graph(graph), None)
         network: Network = read_part(self.folder, self.manifest, weights).to(self.gpu)
-        least, most = self._limits()
-        return on_either(host, in_batches(network, least, most * _GPU_BATCH_FACTOR))
+        return on_either(self._graph(graph), self._batched(network, self.manifest.batch, self.gpu))
 
-    def _graph(self, role: Role) -> RowFunction:
-        return in_batches(graph_function(read_file(self.folder, self.manifest, role), self.threads), *self._limits())
+    def foreign(self) -> RowFunction:
+        if self.manifest.origin == "onnx":
+            return on_either(
+                self._graph("model.onnx"), self.gpu and on_either(self._graph("model.onnx", self.gpu), None)
+            )
+        if "model.onnx" not in self.manifest.files:
+            return on_either(on_arrays(self._program(CPU), CPU), self.gpu and self._program(self.gpu))
+        host = self._graph("model.onnx")
+        try:
+            return on_either(host, self.gpu and self._program(self.gpu))
+        except InvalidInputError as error:
+            _LOG.warning("%s. Its ONNX copy runs on the CPU meanwhile.", error)
+            return on_either(host, None)
 
-    def _limits(self) -> tuple[int, int]:
+    def _graph(self, role: Role, device: torch.device | None = None) -> RowFunction:
+        graph = read_file(self.folder, self.manifest, role)
+        try:
+            return self._batched(graph_function(graph, self.threads, device), self.manifest.batch, CPU)
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise damaged(self.folder, f"ONNX Runtime cannot load its {role} ({error})") from error
+
+    def _program(self, device: torch.device) -> RowFunction:
+        adapter: Adapter = read_part(self.folder, self.manifest, "adapter.safetensors")
+        content = read_file(self.folder, self.manifest, "model.pt2")
+        try:
+            function = program_function(load_program(content), adapter, device)
+        except Exception as error:  # nor do torch's
+            raise damaged(self.folder, f"torch {torch.__version__} cannot load its model.pt2 ({error})") from error
+        return self._batched(function, (adapter.least, adapter.most), device)
+
+    def _batched(self, function: RowFunction, batch: Batch, device: torch.device) -> RowFunction:
         widths = math.prod(self.manifest.input_shape), math.prod(self.manifest.output_shape)
-        return batch_limits(self.manifest.batch, widths, self.manifest.origin == "trained")
+        return in_batches(function, *batch_limits(batch, widths, self.manifest.origin == "trained", device))
 
 
 def _along_last_axis(function: RowFunction, values: Array) -> Array:

@@ -7,8 +7,11 @@ import onnxruntime
 import torch
 
 from calibrant_models.arrays import Array, namespace, place
+from calibrant_models.hosting.manifest import Batch
 
 INPUT, OUTPUT = "calibrant/inputs", "calibrant/outputs"
+
+CPU = torch.device("cpu")
 
 RowFunction = Callable[[Array], Array]
 
@@ -33,14 +36,15 @@ def graph_function(graph: bytes, threads: int = 1, device: torch.device | None =
     return lambda rows: run(wanted, {INPUT: rows}, None)[0]
 
 
-def batch_limits(batch: tuple[int, int | None], widths: tuple[int, int], trained: bool) -> tuple[int, int]:
+def batch_limits(batch: Batch, widths: tuple[int, int], trained: bool, device: torch.device = CPU) -> tuple[int, int]:
     """The least and most rows for one call, given those that a graph accepts and its input and output widths.
 
     The most keeps a call's activations in memory, and mostly in cache. A trained network's are no wider than its ends.
-    A user's model may hold hundreds of channels for every input value, so it gets fewer.
+    A user's model may hold hundreds of channels for every input value, so it gets fewer. A GPU needs more to keep busy.
     """
     least, most = batch
     affordable = min(512, 2**22 // max(widths), 2**22 if trained else 2**16 // widths[0])
+    affordable = max(affordable, 1) * (16 if device.type == "cuda" else 1)
     return least, max(least, min(affordable, most or affordable))
 
 

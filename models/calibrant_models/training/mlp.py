@@ -1,0 +1,105 @@
+"""The MLP that learns what a skip leaves, and its descent."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from calibrant_models.hosting.network import Dense
+from calibrant_models.training.options import TrainingOptions
+from calibrant_models.training.skips import row_error
+from calibrant_models.whitening import AnchoredWhitening, auxiliary_loss, fold
+
+BATCH_ROWS = 256
+_LEARNING_RATE = 0.02
+_CHECKS = 25
+
+
+@dataclass(frozen=True)
+class Split:
+    """Inputs (n, p) and targets (n, d) to learn from, and a held-out pair to choose by."""
+
+    inputs: Tensor
+    targets: Tensor
+    held_inputs: Tensor
+    held_targets: Tensor
+
+
+class Mlp(nn.Module):
+    """SiLU layers with a readout that starts at zero. `bypass` adds a linear term, so they need not learn one."""
+
+    def __init__(self, inputs: int, outputs: int, bypass: bool, options: TrainingOptions, generator: torch.Generator):
+        super().__init__()
+        self.layers = nn.Sequential()
+        for before, after in pairwise((inputs, *options.hidden)):
+            # Biases spread the first layer's bends over the inputs' range.
+            self.layers.append(_linear(before, after, before**-0.5, 0.0 if self.layers else 0.5, generator))
+            if options.whiten_layers:
+                self.layers.append(AnchoredWhitening(after, min_fidelity=options.min_fidelity))
+            self.layers.append(nn.SiLU())
+        self.layers.append(_linear(options.hidden[-1], outputs, 0.0, 0.0, generator))
+        self.bypass = nn.Parameter(torch.zeros(inputs, outputs)) if bypass else None
+
+    def forward(self, rows: Tensor) -> Tensor:
+        outputs: Tensor = self.layers(rows)
+        return outputs if self.bypass is None else torch.addmm(outputs, rows, self.bypass)
+
+    def dense_layers(self) -> list[Dense]:
+        """The layers in float64, readout last, with any whitening folded in."""
+        layers = [layer for layer in fold(self.layers).modules() if isinstance(layer, nn.Linear)]
+        return [Dense(weight=layer.weight.detach().double().T, bias=layer.bias.detach().double()) for layer in layers]
+
+
+def descend(
+    mlp: Mlp, data: Split, steps: int, decay: float, generator: torch.Generator, advance: Callable[[int], None]
+) -> float:
+    """Run AdamW, and leave `mlp` at its best held-out checkpoint. Returns the share of the run that came before it.
+
+    The loss is the logarithm of the mean square, whose gradient keeps its size as the error falls by orders.
+    """
+    matrices, vectors = ([part for part in mlp.parameters() if (part.ndim == 2) == wanted] for wanted in (True, False))
+    groups = [{"params": matrices, "weight_decay": decay}, {"params": vectors, "weight_decay": 0.0}]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+    # Adam moves every weight by about the learning rate, so a wide layer's output needs a smaller one.
+    rate = _LEARNING_RATE * min(1.0, (256 / max(matrix.shape[-1] for matrix in matrices)) ** 0.5)
+
+    best, best_step, best_state = _held_out_error(mlp, data), 0, copy.deepcopy(mlp.state_dict())
+    for span in torch.arange(steps).split(math.ceil(steps / _CHECKS)):
+        mlp.train()
+        batches = _batches(len(data.inputs), len(span), generator).to(data.inputs.device)
+        for step, batch in zip(span.tolist(), batches, strict=True):
+            for group in optimizer.param_groups:
+                group["lr"] = rate * min((step + 1) / 50, 1) * (1 - step / steps)
+            error = nn.functional.mse_loss(mlp(data.inputs[batch]), data.targets[batch])
+            (torch.log(error + 1e-12) + auxiliary_loss(mlp)).backward()  # type: ignore[no-untyped-call]
+            optimizer.step()
+            optimizer.zero_grad()
+        advance(len(span))
+        if (held_out := _held_out_error(mlp, data)) < best:
+            best, best_step, best_state = held_out, step + 1, copy.deepcopy(mlp.state_dict())
+    mlp.load_state_dict(best_state)
+    mlp.eval()
+    return best_step / steps
+
+
+def _linear(inputs: int, outputs: int, weight_std: float, bias_std: float, generator: torch.Generator) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, device="meta")  # which leaves the global generator alone
+    layer.weight = nn.Parameter(weight_std * torch.randn(outputs, inputs, generator=generator))
+    layer.bias = nn.Parameter(bias_std * torch.randn(outputs, generator=generator))
+    return layer
+
+
+def _batches(rows: int, count: int, generator: torch.Generator) -> Tensor:
+    """Row indices (count, batch), going through the rows in shuffled passes."""
+    size = min(rows, BATCH_ROWS)
+    passes = [torch.randperm(rows, generator=generator) for _ in range(math.ceil(count * size / rows))]
+    return torch.cat(passes)[: count * size].reshape(count, size)
+
+
+@torch.no_grad()
+def _held_out_error(mlp: Mlp, data: Split) -> float:
+    return float(row_error(mlp.eval()(data.held_inputs) - data.held_targets))
