@@ -14,7 +14,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot use its store"
+          summary: "{{ $labels.instance }} cannot reach its store"
 
       - alert: CalibrantServerErrors
         expr: sum(increase(calibrant_requests_total{status="500"}[10m])) > 0

@@ -6,7 +6,7 @@ import { heatmaps } from "./heatmap.js";
 import { band, diagonal, dots, legend, line, linearAxis, logAxis, plot } from "./plot.js";
 
 const MAX_DOTS = 400;
-const WORST_OUTPUTS = 6;
+const WORST_OUTPUTS = 5;
 const MODELS = { before: "Source model", after: "Calibrated" };
 
 const count = (length, first = 0) => Array.from({ length }, (_, index) => first + index);
@@ -17,12 +17,14 @@ function errorByOutput(before, after, name) {
   const starts = count(Math.ceil(order.length / group)).map((index) => index * group);
   const ranks = starts.map((start) => start + 1);
   const marks = Object.entries({ before, after }).map(([series, errors]) => {
-    const worst = starts.map((start) => order.slice(start, start + group).reduce((a, b) => (errors[b] > errors[a] ? b : a)));
+    const worse = (a, b) => (errors[b] > errors[a] ? b : a);
+    const worst = starts.map((start) => order.slice(start, start + group).reduce(worse));
     const describe = (index) => `${name(worst[index])}: ${number(errors[worst[index]])}`;
     return dots(series, ranks, worst.map((output) => errors[output]), describe);
   });
   const xAxis = linearAxis("Outputs, by the source model's error", ranks, { whole: true });
-  const about = `On held-out rows, in source standard deviations.${group > 1 ? ` A dot is the worst of ${group}.` : ""}`;
+  const grouping = group > 1 ? ` A dot is the worst of ${group} outputs.` : "";
+  const about = `On held-out rows, in source standard deviations.${grouping}`;
   return card("Error by output", about, legend(MODELS), plot(xAxis, logAxis("RMS error", [...before, ...after]), marks));
 }
 
@@ -36,19 +38,20 @@ function agreement({ edges, counts }) {
   const middle = (bin) => (edges[bin] + edges[bin + 1]) / 2;
   const most = Math.max(...counts.source.flat(), ...counts.calibrated.flat());
   const marks = Object.entries({ before: counts.source, after: counts.calibrated }).map(([series, grid]) => {
-    const bins = grid.flatMap((row, x) => row.flatMap((values, y) => (values ? [{ x: middle(x), y: middle(y), values }] : [])));
+    const cells = grid.flatMap((row, x) => row.map((values, y) => ({ x: middle(x), y: middle(y), values })));
+    const bins = cells.filter(({ values }) => values > 0);
     const describe = (index) => `${number(bins[index].values)} values`;
     const radius = (index) => 1.4 + 3.6 * Math.sqrt(bins[index].values / most);
     return dots(series, bins.map((bin) => bin.x), bins.map((bin) => bin.y), describe, radius);
   });
   const picture = plot(linearAxis("Observed", edges), linearAxis("Predicted", edges), [diagonal(edges), ...marks]);
-  const about = "All outputs, in source standard deviations. Larger dots hold more values.";
+  const about = "All outputs, binned, in source standard deviations.";
   return card("Predicted against observed", about, legend(MODELS), picture);
 }
 
 function correlation({ columns, matrices }, name) {
   const titled = Object.entries(matrices).map(([title, matrix]) => [words(title), matrix]);
-  const about = `Of ${columns.length} columns, scaled to correlations: blue is −1, white is 0 and red is 1.`;
+  const about = `As correlations of ${columns.length} columns, from −1 (blue) to 1 (red).`;
   return card("Covariance", about, heatmaps(titled, columns.map(name)));
 }
 

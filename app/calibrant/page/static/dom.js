@@ -11,7 +11,7 @@ function fill(element, attributes, children) {
   return element;
 }
 
-/** An HTML element. A function in `attributes` listens to the event of that name; null and false children are skipped. */
+/** A function in `attributes` listens to the event of that name. Null and false children are skipped. */
 export function html(tag, attributes = {}, ...children) {
   return fill(document.createElement(tag), attributes, children);
 }
@@ -21,7 +21,8 @@ export function svg(tag, attributes = {}, ...children) {
 }
 
 export function card(title, about, ...content) {
-  return html("section", { class: "card" }, html("h2", {}, title), about && html("p", { class: "muted" }, about), content);
+  const caption = about && html("p", { class: "muted" }, about);
+  return html("section", { class: "card" }, html("h2", {}, title), caption, content);
 }
 
 export function badge(text, tone = "") {
@@ -29,7 +30,8 @@ export function badge(text, tone = "") {
 }
 
 export function notice(title, message, tone = "warning") {
-  return html("p", { class: `notice ${tone}`, role: tone === "error" ? "alert" : "note" }, html("b", {}, title), message);
+  const role = tone === "error" ? "alert" : "note";
+  return html("p", { class: `notice ${tone}`, role }, html("b", {}, title), message);
 }
 
 /** Headline values, from [label, value] pairs. Those without a value are left out. */
@@ -43,7 +45,8 @@ export function facts(pairs) {
 export function table(items, columns) {
   const head = html("tr", {}, Object.keys(columns).map((heading) => html("th", {}, heading)));
   const row = (item) => html("tr", {}, Object.values(columns).map((cell) => html("td", {}, cell(item))));
-  return html("div", { class: "scroll" }, html("table", {}, html("thead", {}, head), html("tbody", {}, items.map(row))));
+  const parts = [html("thead", {}, head), html("tbody", {}, items.map(row))];
+  return html("div", { class: "scroll" }, html("table", {}, parts));
 }
 
 /** A form of one field and a button. */

@@ -49,7 +49,8 @@ function history(model, versions) {
 
 function details({ diagnostics, options }) {
   const scalars = Object.entries(diagnostics).filter(([, value]) => typeof value !== "object");
-  const columns = { Name: ([name]) => name, Value: ([, value]) => (typeof value === "number" ? number(value, 6) : `${value}`) };
+  const text = (value) => (typeof value === "number" ? number(value, 6) : `${value}`);
+  const columns = { Name: ([name]) => name, Value: ([, value]) => text(value) };
   const rows = [...scalars, ["options", JSON.stringify(options)]];
   return html("details", { class: "card" }, html("summary", {}, "Diagnostics and options"), table(rows, columns));
 }
@@ -77,6 +78,7 @@ export async function domainView({ model, domain, version }) {
   const shown = versions.find((entry) => (version ? `${entry.version}` === version : entry.active));
   if (!shown) return [notice("Not found", `Version ${version} is not kept.`, "error"), history(model, versions)];
   // One unreadable version must not hide the history, which is where an operator finds one to roll back to.
-  const body = await description(path, shown).catch((error) => notice("This version cannot be shown", error.message, "error"));
+  const explain = (error) => notice("This version cannot be shown", error.message, "error");
+  const body = await description(path, shown).catch(explain);
   return [heading(model, shown), body, history(model, versions)];
 }

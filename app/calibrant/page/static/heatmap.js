@@ -19,7 +19,8 @@ function heatmap(title, matrix, names) {
     target.title = `${names[row]} and ${names[column]}: ${number(matrix[row][column])}`;
   };
   const canvas = html("canvas", { width: size, height: size, role: "img", "aria-label": title, mousemove });
-  canvas.getContext("2d").putImageData(new ImageData(Uint8ClampedArray.from(matrix.flat().flatMap(pixel)), size), 0, 0);
+  const pixels = Uint8ClampedArray.from(matrix.flat().flatMap(pixel));
+  canvas.getContext("2d").putImageData(new ImageData(pixels, size), 0, 0);
   return html("figure", {}, html("figcaption", {}, title), canvas);
 }
 

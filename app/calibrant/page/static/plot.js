@@ -14,7 +14,7 @@ function extent(values) {
 
 /** Multiples of a round step, at least `least`, from `low` to `high`. */
 function roundValues(low, high, least) {
-  const rough = Math.max((high - low) / 6, least);
+  const rough = Math.max((high - low) / 7, least);
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = [1, 2, 5, 10].map((factor) => factor * power).find((candidate) => candidate >= rough);
   const first = Math.ceil(low / step);
@@ -45,9 +45,10 @@ export function plot(xAxis, yAxis, marks) {
   const across = (x) => left + xAxis.place(x) * (right - left);
   const down = (y) => bottom - yAxis.place(y) * (bottom - top);
   const text = (x, y, anchor, content, transform) => svg("text", { x, y, "text-anchor": anchor, transform }, content);
+  const title = `${yAxis.label} by ${xAxis.label}`;
   return svg(
     "svg",
-    { class: "plot", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": `${yAxis.label} by ${xAxis.label}` },
+    { class: "plot", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": title },
     yAxis.ticks.map(([y, label]) => [
       svg("line", { class: "grid", x1: left, x2: right, y1: down(y), y2: down(y) }),
       text(left - 7, down(y) + 4, "end", label),
