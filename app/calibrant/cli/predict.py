@@ -88,7 +88,7 @@ def _predict_in_chunks(client: Client, arguments: argparse.Namespace, inputs: Ta
                     version=version,
                 )
             except InvalidRequestError as error:
-                if len(part) > 1 and (isinstance(error, TooLargeError) or error.code == "too_large"):
+                if len(part) > 1 and (isinstance(error, TooLargeError) or error.code == "limit_exceeded"):
                     size = len(part) // 2
                     continue
                 if not start:

@@ -101,7 +101,7 @@ def _run(loop: asyncio.AbstractEventLoop, app: Any, events: "asyncio.Queue[Messa
 
     with asyncio.Runner(loop_factory=lambda: loop) as runner:
         try:
-            runner.run(app({"type": "lifespan", "asgi": {"version": "3.0"}}, events.get, send))
+            runner.run(app({"type": "lifespan", "asgi": {"version": "3.0"}, "state": {}}, events.get, send))
         except Exception as error:
             if started.done():
                 raise

@@ -14,12 +14,14 @@ from calibrant.tables.spelling import is_date, is_missing, is_number
 _SEPARATORS = ";\t,|"
 # The apostrophe that `calibrant predict` writes before a name that a spreadsheet would run.
 _FORMULA_GUARD = re.compile(r"^'(?=\s*[-=+@])")
+_SPOILT_NUMBER = re.compile(r"(?<!\w)\d+[.,．]\d|^#[A-Z/0]+[!?]$")
 
 
 @dataclass(frozen=True)
 class Record:
     line: int
     cells: list[str]
+    comment: bool = False
 
     @property
     def numbers(self) -> list[str]:
@@ -49,24 +51,31 @@ def find_layout(source: str, lines: list[str], dialect: Dialect, wanted: Sequenc
     records = list(_records(lines, separator))
     if separator == "," and _is_one_comma_column(source, records, dialect, width):
         separator, records = ";", list(_records(lines, ";"))
-    below = [record for record in records if record.line > (dialect.header or 0)]
-    data = below if dialect.header else _from_first_data_row(below)
+    line = dialect.header
+    if line is None:
+        line = next((record.line for record in records if _holds(record, wanted)), None)
+    data = [record for record in records if record.line > line] if line else _from_first_data_row(records)
     if not any(record.numbers for record in data):
         raise unreadable(source, "it has no rows of numbers")
     above = records[: len(records) - len(data)]
-    if dialect.header is None and _names_are_numbers(source, data, above, wanted):
-        above, data, dialect = [data[0]], data[1:], Dialect(header=data[0].line)
+    if line is None and _names_are_numbers(source, data, above):
+        above, data, line = [data[0]], data[1:], data[0].line
     count = Counter(len(record.cells) for record in data).most_common(1)[0][0]
     sample = [record.cells for record in data if len(record.cells) == count]
-    header = _find_header(source, above, data, dialect.header, wanted)
+    header = _find_header(source, above, data, line)
     return Layout(separator, _names(source, header, sample) if header else None, data[0].line, sample)
 
 
 def _records(lines: list[str], separator: str) -> Iterator[Record]:
     reader, start = split(lines, separator), 1
     for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            yield Record(start, cells)
+        cells = [cell.strip() for cell in row]
+        if comment := bool(cells) and cells[0].startswith("#") and not _SPOILT_NUMBER.fullmatch(cells[0]):
+            # numpy.savetxt writes its header as a comment.
+            cells = cells[1:] if separator == " " and cells[0] == "#" else [cells[0].lstrip("# "), *cells[1:]]
+        # Excel's hint is not needed, and is no part of the table.
+        if any(cells) and not (start == 1 and cells[0].startswith("sep=")):
+            yield Record(start, cells, comment)
         start = reader.line_num + 1
 
 
@@ -88,7 +97,7 @@ def _is_one_comma_column(source: str, records: list[Record], dialect: Dialect, w
     """Whether rows such as "1,5" are one number each. A single column has no separator to tell by."""
     data = list(dropwhile(lambda record: not record.numbers, records))
     rows = [",".join(record.cells) for record in data]
-    if not rows or not all(is_missing(row) or re.fullmatch(r"[-−]?\d+(,\d+([eE][-+]?\d+)?)?", row) for row in rows):
+    if not rows or not all(is_missing(row) or re.fullmatch(r"[-−]?\d+(,\d+)?([eE][-+]?\d+)?", row) for row in rows):
         return False
     if dialect.decimal:
         return dialect.decimal == "," and len(records[max(len(records) - len(data) - 1, 0)].cells) <= 2
@@ -110,10 +119,13 @@ def _from_first_data_row(records: list[Record]) -> list[Record]:
     later = [record.cells for record in records if record.numbers][-8:]
     later = later[len(later) // 2 :]
     worded = {column for cells in later for column, cell in enumerate(cells) if _is_word(cell)}
+    ends_in_comments = bool(records) and records[-1].comment  # Then "#" starts a label, such as "#12".
     unfilled = {column for column, cells in enumerate(zip(*later, strict=False)) if not any(cells)}
 
     def is_data(record: Record) -> bool:
         words = {column for column, cell in enumerate(record.cells) if _is_word(cell)}
+        if record.comment and not ends_in_comments:
+            return False
         if not words:
             return any(record.cells) and (bool(record.numbers) or len(record.cells) == len(later[-1]))
         return bool(record.numbers) and words <= worded | unfilled and len(record.cells) >= len(later[-1])
@@ -149,14 +161,14 @@ def _holds(record: Record, wanted: Sequence[str]) -> bool:
     return bool(wanted) and set(map(fold, wanted)) <= set(map(fold, record.cells))
 
 
-def _names_are_numbers(source: str, data: list[Record], above: list[Record], wanted: Sequence[str]) -> bool:
+def _names_are_numbers(source: str, data: list[Record], above: list[Record]) -> bool:
     """Whether the row that was taken for the first data is the header."""
     first, rest = data[0], data[1:]
     if not rest or (above and above[-1].line == first.line - 1 and _spans(above[-1], first)):
         return False
     indexed = first.cells[0] == "" and first.cells[1:] == first.numbers
     numbered = first.numbers == [str(position) for position in range(len(first.numbers))]
-    if _holds(first, wanted) or (indexed and numbered):
+    if indexed and numbered:
         return True
     if not _stands_out(first, rest) and not (numbered and len(first.numbers) > 3):
         return False
@@ -175,26 +187,22 @@ def _spans(record: Record, first: Record) -> bool:
     return {column for column, cell in enumerate(first.cells) if column and is_number(cell)} <= filled
 
 
-def _find_header(
-    source: str, above: list[Record], data: list[Record], line: int | None, wanted: Sequence[str]
-) -> Record | None:
+def _find_header(source: str, above: list[Record], data: list[Record], line: int | None) -> Record | None:
     if line == 0 or not above:
         return None
     last = above[-1]
-    if line is not None or _holds(last, wanted):
+    if line is not None:
         return last
-    if last.cells[0].startswith("#") and len(last.cells) > 1 and last.cells[0] != "#":
-        last = Record(last.line, [last.cells[0].lstrip("# "), *last.cells[1:]])
-    elif last.cells[0].startswith("#") and len(last.cells) != len(data[0].cells):
-        # numpy.savetxt writes its header as a comment. Other comments say nothing about the columns.
-        return Record(last.line, last.cells[1:]) if len(last.cells) == len(data[0].cells) + 1 else None
-    if len(above) > 1 and above[-2].line == last.line - 1 and _spans(above[-2], data[0]):
+    if last.comment:
+        return last if len(last.cells) == len(data[0].cells) else None
+    if len(above) > 1 and above[-2].line == last.line - 1 and not above[-2].comment and _spans(above[-2], data[0]):
         raise unreadable(
             source,
             f"lines {last.line - 1} and {last.line} both have text where numbers belong: correct line {last.line} "
             f"if it is data, delete it if it holds units, or pass --header {last.line} if it holds the column names",
         )
-    if last.numbers and not _stands_out(last, data):
+    alone = len(last.cells) == 1 and _SPOILT_NUMBER.search(last.cells[0])
+    if alone or (last.numbers and not _stands_out(last, data)):
         word = next(filter(_is_word, last.cells), "")
         raise unreadable(
             source,

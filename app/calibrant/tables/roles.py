@@ -5,8 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from calibrant.tables.sheet import Floats, Sheet, fold
+from calibrant.tables.sheet import Floats, Rows, Sheet, fold
 from calibrant.tables.spelling import is_date, is_missing
+from calibrant.tables.times import CALENDAR, calendar_columns
 
 Role = Literal["data", "index", "time", "text", "empty", "doubtful"]
 
@@ -20,25 +21,29 @@ _MAYBE_TIME = re.compile(rf"(?:t|ts|(?:year|month|week|day|hour|minute|second)s?
 # A quantity with a unit, a currency, brackets or a sign after it, or a flag: data that must not vanish as text.
 _MEANT_AS_DATA = re.compile(r"[-−+(<>~$€£ ]*[.,]?\d[\d.,]*(?:[ \u00a0].{1,8}|\D{0,4})|true|false", re.IGNORECASE)
 _FEWEST_COUNTED = 5
+_ALL = slice(None)
 
 
-def role(sheet: Sheet, column: int, *, series: bool) -> Role:
-    """What a column is, by its name and its cells. The rows of a `series` are steps in time."""
-    name, values = fold(sheet.name(column)), sheet.numbers[:, column]
+def role(sheet: Sheet, column: int, *, series: bool, rows: Rows | slice = _ALL) -> Role:
+    """What a column is, by its name and its cells in `rows`. The rows of a `series` are steps in time."""
+    name, values = fold(sheet.name(column)), sheet.numbers[rows, column]
     unnamed = sheet.names is not None and _UNNAMED.fullmatch(name) is not None
-    if np.isnan(values).all():
+    if np.isnan(sheet.numbers[:, column]).all():
         return _role_of_words(sheet, column, name, unnamed)
-    if (unnamed and (name or _is_outermost(sheet, column))) or (_INDEX.fullmatch(name) and _is_whole(values)):
+    if unnamed and (name or column == 0 or not sheet.is_file):
+        return "index"
+    if _INDEX.fullmatch(name) and _is_whole(values):
         return "index"
     steps = np.diff(values)
     ordered = len(values) > 2 and bool((steps > 0).all() or (steps < 0).all())
-    if _STAMP.fullmatch(name):
+    if _STAMP.fullmatch(name) or (series and name in CALENDAR and column in calendar_columns(sheet).values()):
         return "time"
     if _TIME.fullmatch(name):
         return "time" if series or ordered else "doubtful"
     if _MAYBE_TIME.fullmatch(name):
         if series:
-            return "time" if _ticks(steps) or (ordered and sheet.name(column) != "T") else "data"
+            one_way = len(values) > 2 and (steps > 0).any() != (steps < 0).any()
+            return "time" if _ticks(steps) or (one_way and sheet.name(column) != "T") else "data"
         return "doubtful" if ordered else "data"
     if column in (0, sheet.numbers.shape[1] - 1) and sheet.numbers.shape[1] > 1 and len(values) >= _FEWEST_COUNTED:
         if values[0] in (0, 1) and (steps == 1).all():
@@ -60,10 +65,6 @@ def _role_of_words(sheet: Sheet, column: int, name: str, unnamed: bool) -> Role:
     if unnamed or _INDEX.fullmatch(name):
         return "index"
     return "data" if _MEANT_AS_DATA.fullmatch(first) else "text"
-
-
-def _is_outermost(sheet: Sheet, column: int) -> bool:
-    return column in (0, sheet.numbers.shape[1] - 1)
 
 
 def _is_whole(values: Floats) -> bool:

@@ -19,10 +19,10 @@ _OTHER_MARK = {".": ",", ",": "."}
 def _number_pattern(mark: str) -> str:
     """Digits in groups of three never start with 0, so "0,125" can only have a decimal comma."""
     whole = f"[1-9][0-9]{{0,2}}(?:[{_OTHER_MARK[mark]}{_SPACERS}][0-9]{{3}})+|[0-9]+"
-    return f"[-+−]?(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+−]?[0-9]+)?"
+    return f"[-+−]?(?:(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+−]?[0-9]+)?|(?i:inf|infinity))"
 
 
-_NUMBER = re.compile(f"{_number_pattern('.')}|{_number_pattern(',')}|[-+]?(?i:inf|infinity)")
+_NUMBER = re.compile(f"{_number_pattern('.')}|{_number_pattern(',')}")
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAY = rf"\d{{4}}-\d\d(?:-\d\d)?|\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|(?:\d\d?[- ])?{_MONTH}[- ]\d+"
 _DATE = re.compile(rf"(?:{_DAY}|\d\d?:\d\d)(?:$|[ T:,].*)", re.IGNORECASE)

@@ -49,13 +49,15 @@ def select(
     skipped = sheet.find(dialect.ignore) | grouping
     free = [column for column in range(sheet.numbers.shape[1]) if column not in skipped]
     used = _settled_columns(sheet, free, wanted, width)
+    groups = _groups(sheet, min(grouping)) if grouping else {}
+    # Each domain's series has its own time, so only one domain's rows show which column that is.
+    rows = max(groups.values(), key=len) if series and groups else slice(None)
     settled = sheet.find(dialect.keep).union(used or ())
-    roles = {column: "data" if column in settled else role(sheet, column, series=series) for column in free}
+    roles = {column: "data" if column in settled else role(sheet, column, series=series, rows=rows) for column in free}
     if used is None:
         used = _data_columns(sheet, roles, width)
     _check_summary_row(sheet)
     values = _numbers(sheet, used, allow_missing=series)
-    groups = _groups(sheet, min(grouping)) if grouping else {}
     left_out = {column: kind for column, kind in roles.items() if kind not in ("data", "doubtful")}
     if series:
         _check_steps(sheet, left_out, list(groups.values()) or [np.arange(len(values))])

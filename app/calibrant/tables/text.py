@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -69,6 +70,8 @@ def _read_plain(blank: Sheet, content: bytes, layout: Layout, dialect: Dialect, 
 
 def _read_cells(blank: Sheet, content: bytes, layout: Layout, dialect: Dialect, kept: set[int]) -> Sheet:
     """Read any file cell by cell, knowing each cell's line."""
+    # In a single column, pandas tells a missing value from a blank line by quoting it.
+    content = re.sub(rb'(?m)^""$', b"NaN", content) if layout.width == 1 else content
     cells, sheet = _tokenise(blank, content, layout)
     shape = (-1, layout.width)
     missing = cells.str.to_lowercase().is_in(MISSING).to_numpy().reshape(shape)
@@ -135,7 +138,7 @@ def _choose_marks(
         return np.full(layout.width, dialect.decimal == ","), nowhere
     bad_point, bad_comma = ((np.isnan(values) & ~missing).sum(axis=0) for values in (point, comma))
     says_point, says_comma = bad_point < bad_comma, bad_comma < bad_point
-    either = (bad_point == bad_comma) & (np.abs(point - comma) > 0).any(axis=0)
+    either = (bad_point == bad_comma) & ((point < comma) | (point > comma)).any(axis=0)
     if layout.separator == "," or layout.width == 1 or (layout.separator != ";" and not says_comma.any()):
         # Only files with a sign of another convention put a plain "1.234" in doubt.
         either &= cells.str.contains(",", literal=True).to_numpy().reshape(missing.shape).any(axis=0)

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from calibrant.tables.sheet import Floats, Rows, Sheet, unreadable
+from calibrant.tables.sheet import Floats, Rows, Sheet, fold, unreadable
 
 # Calendar months (28 to 31 days), days when the clocks change and rounded stamps are all within this of the usual step.
 _STEP_TOLERANCE = 0.12
@@ -29,9 +29,22 @@ _FORMATS = (*_DAYS, *_CLOCKS, *(f"{day} {clock}" for day, clock in product(_DAYS
 _OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$"
 
 
+CALENDAR = ("year", "month", "day", "hour", "minute", "second")
+
+
+def calendar_columns(sheet: Sheet) -> dict[str, int]:
+    """The columns of a time that is spread over several, such as year and month, coarsest first."""
+    numeric = {fold(name): column for column, name in enumerate(sheet.names or ()) if column not in sheet.text}
+    found = {part: numeric[part] for part in CALENDAR if part in numeric}
+    return found if len(found) > 1 else {}
+
+
 def check_even(sheet: Sheet, columns: list[int], groups: list[Rows]) -> None:
     """Refuse the sheet unless, in each group of rows, the time `columns` advance evenly."""
-    readings = {column: list(_readings(sheet, column)) for column in columns}
+    parts = {part: column for part, column in calendar_columns(sheet).items() if column in columns}
+    readings = {column: list(_readings(sheet, column)) for column in columns if column not in parts.values()}
+    if parts:
+        readings[[*parts.values()][-1]] = list(_calendar_readings(sheet, parts))
     for column, found in readings.items():
         if not found:
             raise unreadable(
@@ -41,7 +54,7 @@ def check_even(sheet: Sheet, columns: list[int], groups: list[Rows]) -> None:
             )
     for rows in groups:
         # A date and a time of day are one time in two columns.
-        if len(columns) == 2 and any(_fault((a + b)[rows]) is None for a, b in product(*readings.values())):
+        if len(readings) == 2 and any(_fault((a + b)[rows]) is None for a, b in product(*readings.values())):
             continue
         for column, found in readings.items():
             faults = [_fault(times[rows]) for times in found]
@@ -85,6 +98,17 @@ def _readings(sheet: Sheet, column: int) -> Iterator[Floats]:
             yield _seconds(cells)
     elif cells.dtype.kind != "f":
         yield from _parse(cells, _FORMATS)
+
+
+def _calendar_readings(sheet: Sheet, parts: dict[str, int]) -> Iterator[Floats]:
+    none = np.zeros(len(sheet.numbers))
+    year, month, day, hour, minute, second = (
+        sheet.numbers[:, parts[part]] if part in parts else none for part in CALENDAR
+    )
+    months = 12 * (year - 1970) + month - 1
+    clock = ((day * 24 + hour) * 60 + minute) * 60 + second
+    if np.isfinite(months + clock).all():
+        yield _seconds(months.astype(int).astype("datetime64[M]").astype("datetime64[s]")) + clock
 
 
 def _parse(cells: np.ndarray, formats: tuple[str, ...]) -> Iterator[Floats]:
