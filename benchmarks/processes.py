@@ -1,0 +1,33 @@
+"""What a process and all of its descendants cost, on Linux."""
+
+import re
+from pathlib import Path
+
+import psutil
+
+MIB = 2**20
+
+
+def family(process):
+    parent = psutil.Process(process.pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def cpu_seconds(process):
+    """User and system time, that of descendants which have ended included."""
+    return sum(sum(member.cpu_times()[:4]) for member in family(process))
+
+
+def resident_mib(process):
+    return sum(member.memory_info().rss for member in family(process)) / MIB
+
+
+def reset_peak(process):
+    for member in family(process):
+        Path(f"/proc/{member.pid}/clear_refs").write_text("5")
+
+
+def peak_mib(process):
+    """The sum of each member's highest resident memory since `reset_peak`."""
+    statuses = (Path(f"/proc/{member.pid}/status").read_text() for member in family(process))
+    return sum(int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) for status in statuses) / 1024

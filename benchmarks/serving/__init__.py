@@ -1,0 +1,1 @@
+"""Calibrant against other model servers."""
