@@ -59,7 +59,8 @@ def fit_anchored(rows: Tensor, options: AnchoredOptions) -> Fit[Whitener]:
     limiting = kept[best.limiting_channels()].tolist()
     if options.min_fidelity is not None and not best.allows(options.min_fidelity):
         raise InvalidInputError("infeasible_fidelity", infeasible(options.min_fidelity, best.value, limiting))
-    rotation = meet_floor(loadings, options.min_fidelity, best)
+    if options.min_fidelity is None or (rotation := meet_floor(loadings, options.min_fidelity)) is None:
+        rotation = best.rotation
     if unseen.numel():
         rotation = _settle_null_space(rotation, unseen @ unseen.T)
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from calibrant_models.whitening.geometry import fidelity
 
-TOLERANCE = 2e-7
+_TOLERANCE = 2e-7
 # Both bound the time that any input can take. Problems typically need 5 to 15 decompositions.
 _MAX_DECOMPOSITIONS = 80
 _MAX_ACTIVE_SETS = 8
@@ -37,13 +37,18 @@ class DualPoint:
     slack: Tensor
 
     @property
+    def bound(self) -> float:
+        """The highest weighted mean fidelity, which no least fidelity exceeds."""
+        return float(self.singular_values.sum() / self.weights.sum())
+
+    @property
     def residual(self) -> float:
         """The largest violation of the optimality conditions, in units of fidelity."""
         return float(torch.where(self.weights > 1, self.slack.abs(), -self.slack).max())
 
 
 def minimise_dual(loadings: Tensor, weights: Tensor, *, floor: float = 0.0, budget: float = 0.0) -> DualPoint:
-    """Descend from `weights` (C,), for float64 loadings (C, C). The floor must be feasible."""
+    """Descend from `weights` (C,), for float64 loadings (C, C). Stops once the floor is proved infeasible."""
 
     def evaluate(weights: Tensor) -> DualPoint:
         left, values, right = torch.linalg.svd(loadings.T * weights)
@@ -54,7 +59,7 @@ def minimise_dual(loadings: Tensor, weights: Tensor, *, floor: float = 0.0, budg
 
     point, damping = evaluate(weights), 0.1
     for _ in range(_MAX_DECOMPOSITIONS):
-        if point.residual < TOLERANCE:
+        if point.residual < _TOLERANCE or point.bound < floor:
             break
         trial = evaluate(_newton_weights(point, budget, damping))
         # Light channels move the objective by less than its rounding error, so a tie is progress.

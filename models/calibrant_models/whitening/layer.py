@@ -212,7 +212,9 @@ class AnchoredWhitening(nn.Module):
         floor = self.min_fidelity
         if self.rotation == "solved":
             for anchor, loadings in zip(self.anchor, self._loadings(), strict=True):
-                anchor.copy_(meet_floor(loadings, floor, best_floor(loadings)))
+                if floor is None or (rotation := meet_floor(loadings, floor)) is None:
+                    rotation = best_floor(loadings).rotation
+                anchor.copy_(rotation)
         elif self.rotation == "learned" and floor is not None:
             for anchor, loadings, rotation in zip(self.anchor, self._loadings(), self._rotation().cpu(), strict=True):
                 if fidelity(loadings, rotation).min() < floor and (best := best_floor(loadings)).allows(floor):

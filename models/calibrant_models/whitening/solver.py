@@ -42,27 +42,19 @@ def best_floor(loadings: Tensor) -> BestFloor:
     plain = loadings.diagonal()
     start = _MEAN_WEIGHT * (plain.mean() / plain).square()
     point = minimise_dual(loadings, start, budget=float(start @ plain))
-    total = point.weights.sum()
-    bound = float(point.singular_values.sum() / total)
-    return BestFloor(point.rotation, float(point.fidelity.min()), bound, point.weights / total)
+    return BestFloor(point.rotation, float(point.fidelity.min()), point.bound, point.weights / point.weights.sum())
 
 
-def meet_floor(loadings: Tensor, floor: float | None, best: BestFloor) -> Tensor:
-    """The Q of highest mean fidelity that meets `floor`; the best floor's Q if `floor` is None or out of reach."""
-    if floor is None:
-        return best.rotation
+def meet_floor(loadings: Tensor, floor: float) -> Tensor | None:
+    """The Q of highest mean fidelity that meets `floor`, or None if that is out of reach or within 1e-6 of the best."""
     if floor <= loadings.diagonal().min():
         return identity_like(loadings)
-    if floor + 2 * _MARGIN > best.value:
-        return best.rotation
-    point = minimise_dual(loadings, torch.ones_like(best.weights), floor=floor + _MARGIN)
-    return lift_to_floor(loadings, point.rotation, floor, best)
+    point = minimise_dual(loadings, loadings.new_ones(len(loadings)), floor=floor + _MARGIN)
+    return point.rotation if point.fidelity.min() >= floor else None
 
 
 def lift_to_floor(loadings: Tensor, rotation: Tensor, floor: float, best: BestFloor) -> Tensor:
     """`rotation`, turned towards the best floor's Q only until it meets `floor`, which `best` must allow."""
-    if fidelity(loadings, rotation).min() >= floor:
-        return rotation
     short, enough, lifted = 0.0, 1.0, best.rotation
     for _ in range(12):
         share = (short + enough) / 2

@@ -1,0 +1,1 @@
+"""Anchored whitening: `python -m benchmarks.whitening.training` and `python -m benchmarks.whitening.solver`."""
