@@ -9,7 +9,15 @@ import pytest
 from calibrant_store import Key, StoreError, StoreUnavailableError, open_store
 from calibrant_store.backends.redis import link
 from calibrant_store.blobs import CHUNK_BYTES
-from support.redis import PASSWORD, QUOTED_PASSWORD, SERVICE, make_certificate, redis_sentinel, redis_server
+from support.redis import (
+    PASSWORD,
+    QUOTED_PASSWORD,
+    SERVICE,
+    make_certificate,
+    redis_cluster,
+    redis_sentinel,
+    redis_server,
+)
 from support.service import wait_for
 from support.stores import chunk_count, numbers, put, race
 
@@ -90,6 +98,20 @@ def test_a_planned_failover_is_followed_while_the_old_primary_still_answers(tmp_
         group.sentinel.kill()
         assert put(store, KEY).version == 3
         assert "failover can lose" in store.durability_risks()[0]
+
+
+def test_a_cluster_failover_is_followed_although_the_url_names_only_the_dead_node(tmp_path, opened):
+    with redis_cluster(tmp_path, shards=1, replicated=True) as cluster:
+        primary, replica = cluster.nodes
+        store = opened(cluster.url)
+        put(store, KEY)
+        wait_for(lambda: replica.client.dbsize() == primary.client.dbsize())
+        primary.kill()
+        with pytest.raises(StoreUnavailableError):
+            store.record(KEY)
+        replica.client.execute_command("CLUSTER FAILOVER", "TAKEOVER")
+        assert eventually(lambda: put(store, KEY, token="t")).version == 2
+        assert store.record(KEY, 1)[1] == b"record"
 
 
 @pytest.mark.parametrize(

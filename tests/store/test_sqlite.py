@@ -3,11 +3,13 @@ import stat
 import subprocess
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from calibrant_store import Key, StoreError, StoreUnavailableError, open_store
 from calibrant_store.backends import sqlite
+from calibrant_store.blobs import CHUNK_BYTES
 from support.stores import chunk_count, numbers, put, race
 
 KEY = Key("grid", "line-6-out")
@@ -57,6 +59,14 @@ def test_a_dead_writers_upload_is_removed_by_a_later_write(store, monkeypatch):
         store.backend.stage(KEY, f"abandoned {index}", b"data")
     put(store, KEY)
     assert (chunk_count(store), numbers(store, KEY)) == (3, [1])
+
+
+def test_an_upload_too_large_for_the_disk_gives_its_room_back(store, path, monkeypatch):
+    monkeypatch.setattr(sqlite.shutil, "disk_usage", lambda _: SimpleNamespace(free=24 * 2**20 - path.stat().st_size))
+    with pytest.raises(StoreUnavailableError, match="nearly full"):
+        put(store, KEY, rows=bytes(30 * CHUNK_BYTES))
+    assert chunk_count(store) == 0
+    assert put(store, KEY, rows=bytes(5 * CHUNK_BYTES)).version == 1
 
 
 def test_a_newer_schema_is_refused(url, path):

@@ -87,7 +87,7 @@ def redis_sentinel(folder, program="redis-server", *, certificate=None, replicat
         primary, replica = start(), None
         if replicated:
             replica = start(replicaof=f"127.0.0.1 {primary.port}")
-            wait_for(lambda: primary.client.set("replicated", 1) and primary.client.wait(1, 100))
+            wait_for(lambda: _is_copied(primary))
         sentinel = start(
             sentinel_lines=[
                 f"sentinel monitor {SERVICE} 127.0.0.1 {primary.port} 1",
@@ -104,19 +104,28 @@ def redis_sentinel(folder, program="redis-server", *, certificate=None, replicat
 
 
 @contextmanager
-def redis_cluster(folder, program="redis-server", *, certificate=None, shards=3):
-    """Primaries that share the slots equally. The URL names only the first."""
+def redis_cluster(folder, program="redis-server", *, certificate=None, shards=3, replicated=False):
+    """Primaries that share the slots equally. With `replicated`, a last node copies the first, which the URL names."""
     with ExitStack() as stack:
-        buses = [free_port() for _ in range(shards)]
+        buses = [free_port() for _ in range(shards + replicated)]
         settings = {"certificate": certificate, "cluster_enabled": "yes", "cluster_announce_ip": "127.0.0.1"}
         nodes = [stack.enter_context(redis_server(folder, program, cluster_port=bus, **settings)) for bus in buses]
         for index, node in enumerate(nodes):
-            slots = (16384 * index // shards, 16384 * (index + 1) // shards - 1)
-            node.client.execute_command("CLUSTER ADDSLOTSRANGE", *slots)
+            if index < shards:
+                slots = (16384 * index // shards, 16384 * (index + 1) // shards - 1)
+                node.client.execute_command("CLUSTER ADDSLOTSRANGE", *slots)
             for other, bus in zip(nodes[:index], buses, strict=False):
                 node.client.execute_command("CLUSTER MEET", "127.0.0.1", other.port, bus)
         wait_for(lambda: all(map(cluster_is_up, nodes)))
+        if replicated:
+            first = nodes[0].client
+            nodes[-1].client.execute_command("CLUSTER REPLICATE", first.execute_command("CLUSTER MYID"))
+            wait_for(lambda: _is_copied(nodes[0]) and len(first.execute_command("CLUSTER SLOTS")[0]) > 3)
         yield SimpleNamespace(url=_url("+cluster", nodes[:1], "", certificate), nodes=nodes)
+
+
+def _is_copied(primary):
+    return primary.client.set("replicated", 1) and primary.client.wait(1, 100)
 
 
 def cluster_is_up(node):

@@ -1,5 +1,6 @@
 """One SQLite file in WAL mode, which the threads and processes of one machine can share."""
 
+import shutil
 import sqlite3
 import time
 from collections import deque
@@ -33,7 +34,10 @@ _TABLES = (
 )
 _HISTORY = "SELECT CAST(history AS BLOB) FROM histories WHERE model = ? AND domain = ?"
 _BUSY_SECONDS = 0.1
-_SWEEP_CHUNKS = 8
+_SWEEP_CHUNKS = 4
+# Removing chunks is itself a write, so an upload that took the last of the disk could never be undone.
+_SPARE_BYTES = 16 * 2**20
+_REUSABLE_BYTES = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
 
 
 class SQLiteBackend(Backend):
@@ -89,6 +93,8 @@ class SQLiteBackend(Backend):
         return True
 
     def stage(self, key: Key, name: str, data: bytes) -> None:
+        if shutil.disk_usage(self._path.parent).free + self._read(_REUSABLE_BYTES)[0] < _SPARE_BYTES:
+            raise StoreUnavailableError(f"the SQLite store {self._path} is unavailable: its disk is nearly full")
         with self._transaction() as connection:
             connection.execute("INSERT INTO chunks VALUES (?, ?)", (name, data))
             connection.execute("INSERT INTO loose VALUES (?, ?)", (name, time.time() + STAGING_SECONDS))
