@@ -29,7 +29,7 @@ class Devices:
         if index >= count:
             raise InvalidRequestError(
                 "missing_device",
-                f"device {name} was asked for, but torch {torch.__version__} sees {count} CUDA devices: use auto or cpu",
+                f"there is no device {name}: torch {torch.__version__} sees {count} CUDA devices; use auto or cpu",
             )
         return cls(torch.device("cuda", index), forced=True)
 

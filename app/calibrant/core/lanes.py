@@ -15,7 +15,7 @@ def overloaded(what: str) -> UnavailableError:
 
 
 class Lane:
-    """Runs calls in threads. A call is refused when `capacity` are unfinished, or after `patience` seconds unstarted."""
+    """Runs calls in threads. Refuses one when `capacity` are unfinished, or after `patience` seconds unstarted."""
 
     def __init__(self, what: str, threads: int, capacity: int, patience: float | None = None) -> None:
         self._what, self._capacity, self._patience = what, capacity, patience

@@ -59,7 +59,7 @@ def new_router(tag: str, error: type[BaseModel] = ErrorAnswer) -> APIRouter:
     return APIRouter(tags=[tag], route_class=_ExplainingRoute, responses=responses)
 
 
-def takes(request: type[BaseModel], examples: dict[str, dict[str, Any]], *binary_types: str) -> dict[str, Any]:
+def takes(request: type[BaseModel], examples: dict[str, Any], *binary_types: str) -> dict[str, Any]:
     """Document a body that the front has read, and that the core decodes more quickly than FastAPI could."""
     schema = request.model_json_schema()
     schema = _inlined(schema, schema.pop("$defs", {}))

@@ -65,7 +65,7 @@ class ModelAnswer(BaseModel):
     input_names: tuple[str, ...] | None = None
     output_names: tuple[str, ...] | None = None
     methods: list[str] = []
-    error: str | None = Field(None, description="Why the folder's newest content could not be loaded.")
+    error: str | None = Field(default=None, description="Why the folder's newest content could not be loaded.")
 
 
 class ModelDetailAnswer(ModelAnswer):

@@ -52,7 +52,7 @@ class Format:
         return len(body) <= QUICK_BYTES
 
     def encode(self, prediction: Prediction) -> tuple[Headers, bytes]:
-        answer = {**prediction.arrays, "version": prediction.version}
+        answer: dict[str, Any] = {**prediction.arrays, "version": prediction.version}
         if prediction.warnings:
             answer["warnings"] = prediction.warnings
         return [JSON], encode_json(answer)

@@ -46,7 +46,7 @@ class OutputTensor(_Message):
 class InferRequest(_Message):
     id: str | None = None
     inputs: list[InputTensor] = Field(max_length=2)
-    outputs: list[OutputTensor] | None = Field(None, max_length=4)
+    outputs: list[OutputTensor] | None = Field(default=None, max_length=4)
 
 
 class OipFormat(Format):

@@ -27,41 +27,49 @@ class Request(BaseModel):
 
 class DataRequest(Request):
     model: str = "forecast"
-    inputs: Table = Field(None, description="Rows of inputs or, for a forecast, the external inputs of each step.")
-    input_names: list[str] | None = Field(None, description="The columns of `inputs`, to be matched by name.")
-    output_names: list[str] | None = Field(None, description="The columns of `outputs`, `trajectory` or `history`.")
+    inputs: Table = Field(
+        default=None, description="Rows of inputs or, for a forecast, the external inputs of each step."
+    )
+    input_names: list[str] | None = Field(default=None, description="The columns of `inputs`, to be matched by name.")
+    output_names: list[str] | None = Field(
+        default=None, description="The columns of `outputs`, `trajectory` or `history`."
+    )
 
 
 class CalibrateRequest(DataRequest):
     domain: str
-    outputs: Table = Field(None, description="Rows of outputs observed in the domain.")
-    reference_inputs: Table = Field(None, description="Unlabelled inputs of the domain, for `outputs` alone.")
-    trajectory: Table = Field(None, description="Evenly spaced states, oldest first. null marks a missing value.")
-    trajectories: Table = Field(None, description="Several trajectories of one system.")
-    method: str | None = Field(None, description="`auto` unless given; `append` keeps the domain's.")
+    outputs: Table = Field(default=None, description="Rows of outputs observed in the domain.")
+    reference_inputs: Table = Field(default=None, description="Unlabelled inputs of the domain, for `outputs` alone.")
+    trajectory: Table = Field(
+        default=None, description="Evenly spaced states, oldest first. null marks a missing value."
+    )
+    trajectories: Table = Field(default=None, description="Several trajectories of one system.")
+    method: str | None = Field(default=None, description="`auto` unless given; `append` keeps the domain's.")
     options: dict[str, Any] | None = None
-    append: bool = Field(False, description="Add these rows to the domain's, and fit on all of them.")
+    append: bool = Field(default=False, description="Add these rows to the domain's, and fit on all of them.")
     expected_version: ExpectedVersion = None
 
 
 class QueryRequest(DataRequest):
-    domain: str | None = Field(None, description="Without it, a surrogate answers as the source model.")
-    version: Version | None = Field(None, description="A retained version, in place of the active one.")
-    interval: float | None = Field(None, gt=0, lt=1, description="The level of `lower` and `upper`, such as 0.9.")
-    joint: bool = Field(False, description="Bounds that hold for all of a row's outputs together.")
-    history: Table = Field(None, description="Recent states to forecast from, or a batch of such tables.")
+    domain: str | None = Field(default=None, description="Without it, a surrogate answers as the source model.")
+    version: Version | None = Field(default=None, description="A retained version, in place of the active one.")
+    interval: float | None = Field(
+        default=None, gt=0, lt=1, description="The level of `lower` and `upper`, such as 0.9."
+    )
+    joint: bool = Field(default=False, description="Bounds that hold for all of a row's outputs together.")
+    history: Table = Field(default=None, description="Recent states to forecast from, or a batch of such tables.")
 
 
 class PredictRequest(QueryRequest):
-    steps: int | None = Field(None, ge=1)
-    paths: int = Field(0, ge=0, description="How many sample paths to draw.")
-    seed: int = Field(0, ge=0, lt=2**63)
-    inverse: bool = Field(False, description="Map white rows back to the domain's units.")
+    steps: int | None = Field(default=None, ge=1)
+    paths: int = Field(default=0, ge=0, description="How many sample paths to draw.")
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    inverse: bool = Field(default=False, description="Map white rows back to the domain's units.")
 
 
 class EvaluateRequest(QueryRequest):
-    outputs: Table = Field(None, description="The true outputs of `inputs`.")
-    trajectory: Table = Field(None, description="The states that followed the domain's context, or `history`.")
+    outputs: Table = Field(default=None, description="The true outputs of `inputs`.")
+    trajectory: Table = Field(default=None, description="The states that followed the domain's context, or `history`.")
 
 
 class RollbackRequest(Request):
