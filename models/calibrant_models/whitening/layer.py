@@ -101,20 +101,20 @@ class AnchoredWhitening(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         axis = channel_axis(inputs, self.channels, self.channel_dim)
-        moved = inputs.movedim(axis, -1)
+        # Channels go first, since images are then copied in long runs.
+        moved = inputs.movedim(axis, 0)
         # Half precision cannot resolve the small eigenvalues that whitening amplifies.
         with torch.autocast(inputs.device.type, enabled=False):
             dtype = torch.promote_types(inputs.dtype, torch.float32)
-            rows = self._grouped(moved.reshape(-1, self.channels).to(dtype)).transpose(0, 1)
+            rows = self._grouped(moved.flatten(1).to(dtype)).mT
             if self.training:
                 centred, transform = self._fit_batch(rows)
             else:
                 centred, transform = rows - self.moments.mean.to(dtype).unsqueeze(1), self.frozen
-            white = (centred @ self._weighted(transform).to(dtype)).transpose(0, 1).flatten(1)[:, : self.channels]
+            white = (self._weighted(transform).to(dtype).mT @ centred.mT).flatten(0, 1)[: self.channels]
             if self.bias is not None:
-                white = white + self.bias
-        outputs = white.to(inputs.dtype).reshape(moved.shape).movedim(-1, axis)
-        return outputs.contiguous() if inputs.is_contiguous() else outputs
+                white = white + self.bias.unsqueeze(1)
+        return torch.empty_like(inputs).copy_(white.reshape(moved.shape).movedim(0, axis))
 
     def train(self, mode: bool = True) -> Self:
         """Leaving training settles Q on the final moments, and warns if the floor does not hold."""
@@ -166,10 +166,10 @@ class AnchoredWhitening(nn.Module):
         return {**self.__dict__, "_last_batch": None}
 
     def _grouped(self, values: Tensor) -> Tensor:
-        """(..., C) as (..., groups, size). Zeros fill the last group, and pass through as constant channels."""
+        """(C, ...) as (groups, size, ...). Zeros fill the last group, and pass through as constant channels."""
         if padding := self.groups * self.size - self.channels:
-            values = nn.functional.pad(values, (0, padding))
-        return values.unflatten(-1, (self.groups, self.size))
+            values = torch.cat([values, values.new_zeros(padding, *values.shape[1:])])
+        return values.reshape(self.groups, self.size, *values.shape[1:])
 
     def _weighted(self, transform: Tensor) -> Tensor:
         return transform if self.weight is None else transform * self._grouped(self.weight).unsqueeze(1)
