@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from support.models import write_encoder, write_surrogate
-from support.service import serve, wait_for
 
 from calibrant import Client
 from calibrant.cli import main
 from calibrant.errors import UnavailableError
+from support.models import write_encoder, write_surrogate
+from support.service import serve, wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::calibrant.CalibrantWarning")
 

@@ -3,17 +3,18 @@
 import asyncio
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from support.models import write_surrogate
-from support.service import serve
 
 import calibrant
 from calibrant import AsyncClient, CalibrantWarning, Client
 from calibrant.client import calls
+from support.models import write_surrogate
+from support.service import serve
 
 pytestmark = pytest.mark.filterwarnings("ignore::calibrant.CalibrantWarning")
 
@@ -34,7 +35,7 @@ def toy(folder):
 
 @pytest.fixture(scope="module")
 def service(folder, toy):
-    with serve(folder, api_key=KEY) as service:
+    with serve(folder, api_key=KEY, max_body_bytes=2**20) as service:
         yield service
 
 
@@ -103,6 +104,24 @@ def test_a_domain_from_calibration_to_deletion(any_client, toy, request):
     client.delete("toy", domain)
     with pytest.raises(calibrant.NotFoundError):
         client.predict("toy", domain, new)
+
+
+def test_a_body_refused_while_it_is_being_sent_gets_the_services_error(client, service):
+    async def awaited():
+        async with AsyncClient(service.url, api_key=KEY) as other:
+            await other.predict("toy", None, rows)
+
+    rows = np.zeros((10**6, 4))
+    for call in (lambda: client.predict("toy", None, rows), lambda: asyncio.run(awaited())):
+        with pytest.raises(calibrant.errors.TooLargeError):
+            call()
+
+
+def test_threads_sharing_a_client_get_their_own_answers(client, toy):
+    rows = toy.draw(64)
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda row: client.predict("toy", None, row).outputs[0], rows))
+    np.testing.assert_allclose(found, toy(rows), atol=1e-4)
 
 
 def test_binary_answers_equal_the_json_ones(client, service, toy):

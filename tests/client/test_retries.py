@@ -7,11 +7,11 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from support.service import free_port
 
 import calibrant
 from calibrant import AsyncClient, Client
 from calibrant.client import exchange
+from support.service import free_port
 
 DELETED = (200, {}, {"model": "m", "domain": "d", "version": None})
 BUSY = (503, {}, {"error": {"code": "overloaded", "message": "try later"}})
@@ -20,7 +20,10 @@ BUSY = (503, {}, {"error": {"code": "overloaded", "message": "try later"}})
 class Scripted(BaseHTTPRequestHandler):
     """Gives the server's next answer: (status, headers, body), "drop" or "stall"."""
 
+    protocol_version = "HTTP/1.1"
+
     def do_DELETE(self):
+        self.close_connection = True  # Unannounced, as when a service closes an idle connection.
         self.server.seen.append((self.path, self.headers))
         answer = self.server.script.pop(0)
         if answer == "stall":
@@ -73,6 +76,13 @@ def test_every_try_at_a_write_has_the_same_token(server, delete):
     assert server.seen[0][0] == "/behind/proxy/models/m/domains/d"
 
 
+def test_a_connection_that_was_closed_while_idle_costs_no_retry(server):
+    server.script = [DELETED, DELETED]
+    with Client(server.url, retries=0) as client:
+        assert client.delete("m", "d") == client.delete("m", "d")
+    assert len(server.seen) == 2
+
+
 def test_retries_end_with_the_services_error(server, delete):
     server.script = [BUSY] * 3
     with pytest.raises(calibrant.UnavailableError, match="try later") as raised:
@@ -112,7 +122,7 @@ def test_other_failures_are_typed_and_not_retried(server, delete, answer, kind, 
 
 
 def test_a_silent_service_times_out(server, delete):
-    server.script = ["stall"]
+    server.script = ["stall"] * 4
     with pytest.raises(calibrant.UnavailableError) as raised:
         delete(server.url, timeout=0.1)
     assert raised.value.code == "timeout"

@@ -147,9 +147,20 @@ def test_another_encoding_must_be_named(read):
     assert read(content, {"encoding": "cp1252"}).names == ("°C", "b")
 
 
+def test_a_thousands_point_far_below_the_sampled_lines_is_no_decimal_point(read):
+    assert read("a;b\n" + "1,5;2\n" * 500 + "1,5;1.234\n").values[-1].tolist() == [1.5, 1234]
+
+
 def test_a_fault_far_below_the_sampled_lines_is_found(read):
     with pytest.raises(InvalidRequestError, match="line 3003, column 'b': '4x'"):
         read("title\na,b\n" + ROWS * 1000 + "1.5,4x\n")
+
+
+@pytest.mark.parametrize("separator", ",;")
+def test_lines_longer_than_the_csv_modules_field_limit(read, separator):
+    values = np.random.default_rng(0).normal(size=(3, 8000))
+    text = "".join(separator.join(map(str, row)) + "\n" for row in values.tolist())
+    np.testing.assert_array_equal(read(text).values, values)
 
 
 def test_domains_keep_their_spelling(read):

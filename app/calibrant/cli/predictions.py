@@ -83,8 +83,8 @@ def _write_csv(prediction: Prediction, file: BinaryIO) -> None:
     # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
     safe = [f"'{name}" if _FORMULA.match(name) else name for name in map(visible, names)]
     # It may also split at semicolons, so a name with one needs quotes.
-    quoting = csv.QUOTE_ALL if any(";" in name for name in safe) else csv.QUOTE_MINIMAL
-    csv.writer(header, lineterminator="\n", quoting=quoting).writerow(safe)
+    quoted = any(";" in name for name in safe)
+    csv.writer(header, lineterminator="\n", quoting=csv.QUOTE_ALL if quoted else csv.QUOTE_MINIMAL).writerow(safe)
     file.write(header.getvalue().encode())
     block = max(1, _BLOCK_VALUES // len(names))
     for start in range(0, len(values), block):

@@ -61,11 +61,12 @@ class Attempts(Generic[T]):
         """Seconds to wait before the next try. Raises the failure's error if there is to be none."""
         error = read_error(failure) if isinstance(failure, Reply) else failure
         # Jitter keeps clients that were refused together from returning together.
-        pause = _FIRST_PAUSE * 2**self._failures * random.uniform(0.5, 1)
+        pause = _FIRST_PAUSE * 2.0**self._failures * random.uniform(0.5, 1)
         if isinstance(failure, Reply) and (asked := failure.headers.get("retry-after", "")).isdecimal():
             pause += int(asked)
         self._failures += 1
-        if not isinstance(error, UnavailableError) or self._failures > self._retries or pause >= self.seconds_left:
+        spent = self._failures > self._retries or time.monotonic() + pause >= self._deadline
+        if spent or not isinstance(error, UnavailableError):
             raise error
         return pause
 

@@ -1,5 +1,11 @@
 """Requests over HTTP. Redirects are not followed and proxy variables are not read, so a key goes only to its URL."""
 
+import io
+import os
+import ssl
+from collections import defaultdict
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -8,7 +14,7 @@ from calibrant.errors import InvalidRequestError, UnavailableError
 
 _CONNECT_SECONDS = 5.0
 _CONNECTIONS = 64
-_SMALL_BODY = 2**18
+_LARGE_BODY = 2**20
 
 
 def check_url(url: str) -> str:
@@ -16,7 +22,13 @@ def check_url(url: str) -> str:
     url = url if "://" in url else f"http://{url}"
     try:
         parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+        usable = (
+            parts.scheme in ("http", "https")
+            and parts.hostname
+            and parts.port != 0
+            and url.isprintable()
+            and url.isascii()
+        )
     except ValueError:
         usable = False
     # The URL is not repeated, in case it holds a password.
@@ -37,35 +49,57 @@ def _failure(url: str, error: BaseException, *, timed_out: bool) -> UnavailableE
 
 
 class Network:
-    """A pool of connections that threads can share."""
+    """Connections that threads can share. `http.client` costs less for each call than urllib3 or httpx."""
 
     def __init__(self, url: str) -> None:
-        import urllib3
-
-        self._url, self._prefix, self._urllib3 = url, urlsplit(url).path, urllib3
-        self._pool = urllib3.connection_from_url(url, maxsize=_CONNECTIONS)
+        self._url, self._parts = url, urlsplit(url)
+        self._tls = ssl.create_default_context() if self._parts.scheme == "https" else None
+        # By process, since a forked child that used its parent's connections could get its parent's answers.
+        self._idle: defaultdict[int, list[HTTPConnection]] = defaultdict(list)
 
     def send(self, attempts: Attempts[Any]) -> Reply | UnavailableError:
-        call, seconds, errors = attempts.call, attempts.seconds_left, self._urllib3.exceptions
-        # urllib3 sends the body under its connect timeout, which a large upload must not be held to.
-        connect = _CONNECT_SECONDS if len(call.body) < _SMALL_BODY else seconds
         try:
-            response = self._pool.urlopen(
-                call.method,
-                self._prefix + call.target,
-                call.body or None,
-                attempts.headers,
-                retries=False,
-                redirect=False,
-                assert_same_host=False,
-                timeout=self._urllib3.Timeout(total=seconds, connect=connect),
-            )
-        except errors.HTTPError as error:
-            return _failure(self._url, error, timed_out=isinstance(error, errors.ReadTimeoutError))
-        return Reply(response.status, response.headers, response.data)
+            # There may be no idle connection, or the service may have closed it. Every request can be repeated.
+            with suppress(IndexError, ConnectionError, ssl.SSLEOFError):
+                return self._exchange(self._idle[os.getpid()].pop(), attempts)
+            return self._exchange(self._connect(attempts.seconds_left), attempts)
+        except (OSError, HTTPException) as error:
+            return _failure(self._url, error, timed_out=isinstance(error, TimeoutError))
 
     def close(self) -> None:
-        self._pool.close()
+        for connection in self._idle.pop(os.getpid(), ()):
+            connection.close()
+
+    def _connect(self, seconds: float) -> HTTPConnection:
+        address, seconds = self._parts.netloc, min(seconds, _CONNECT_SECONDS)
+        if self._tls is None:
+            connection = HTTPConnection(address, timeout=seconds)
+        else:
+            connection = HTTPSConnection(address, timeout=seconds, context=self._tls)
+        try:
+            connection.connect()
+        except TimeoutError:
+            raise ConnectionError("connecting timed out") from None
+        return connection
+
+    def _exchange(self, connection: HTTPConnection, attempts: Attempts[Any]) -> Reply:
+        call = attempts.call
+        try:
+            connection.sock.settimeout(attempts.seconds_left)
+            # A service that refuses a body answers and closes while the rest is still being sent.
+            with suppress(ConnectionError):
+                connection.request(call.method, self._parts.path + call.target, call.body or None, attempts.headers)
+            with connection.getresponse() as response:
+                headers = {name.lower(): value for name, value in response.headers.raw_items()}
+                reply = Reply(response.status, headers, response.read())
+        except BaseException:
+            connection.close()
+            raise
+        if connection.sock is not None and reply.status == 200:
+            self._idle[os.getpid()].append(connection)
+        else:
+            connection.close()
+        return reply
 
 
 class AsyncNetwork:
@@ -73,9 +107,8 @@ class AsyncNetwork:
 
     def __init__(self, url: str) -> None:
         import aiohttp
-        import yarl
 
-        self._url, self._aiohttp, self._encoded = url, aiohttp, yarl.URL
+        self._url, self._aiohttp = url, aiohttp
         self._session: aiohttp.ClientSession | None = None
 
     async def send(self, attempts: Attempts[Any]) -> Reply | UnavailableError:
@@ -87,8 +120,9 @@ class AsyncNetwork:
         try:
             async with self._session.request(
                 call.method,
-                self._encoded(self._url + call.target, encoded=True),
-                data=call.body or None,
+                self._url + call.target,
+                # aiohttp writes a stream in pieces, but a large string at once, which holds up the loop.
+                data=io.BytesIO(call.body) if len(call.body) > _LARGE_BODY else call.body or None,
                 headers=attempts.headers,
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=attempts.seconds_left, sock_connect=_CONNECT_SECONDS),

@@ -55,7 +55,7 @@ def read_table(
 def _read_array(path: Path, width: int | None) -> tuple[Sheet, tuple[int, ...]]:
     """The array as flat rows, and the shape of one. A vector is a column, unless it is just as long as a row."""
     try:
-        array = np.lib.format.open_memmap(path, mode="r")
+        array: np.ndarray = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, EOFError) as error:
         raise unreadable(str(path), f"it is not a whole .npy file of numbers ({error})") from None
     names = array.dtype.names

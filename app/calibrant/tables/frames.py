@@ -40,7 +40,7 @@ def _counts_rows(index: Any) -> bool:
 
 
 def _pandas_columns(frame: Any) -> tuple[Floats, dict[int, NDArray[Any]]]:
-    others = [column for column, dtype in enumerate(frame.dtypes) if dtype.kind not in "fiub"]
+    others = [column for column, dtype in enumerate(frame.dtypes.tolist()) if dtype.kind not in "fiub"]
     if not others:
         return frame.to_numpy(np.float64, na_value=np.nan), {}
     numbers, text = np.full(frame.shape, np.nan), {}
@@ -51,7 +51,7 @@ def _pandas_columns(frame: Any) -> tuple[Floats, dict[int, NDArray[Any]]]:
         if cells.dtype.name.startswith("period"):
             cells = cells.dt.to_timestamp()
         if cells.dtype.kind in "Mm":
-            text[column] = cells.values
+            text[column] = (cells.dt.tz_convert(None) if getattr(cells.dtype, "tz", None) else cells).to_numpy()
         elif cells.dtype == object and cells.infer_objects().dtype.kind in "fiub":
             numbers[:, column] = cells.to_numpy(np.float64)
         else:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import dropwhile, pairwise
 
 from calibrant.tables.sheet import Dialect, fold, real_names, unreadable
@@ -12,6 +13,7 @@ from calibrant.tables.spelling import is_date, is_missing, is_number
 
 # A tie goes to the earlier one: "1,5;2,5" holds two numbers whether it is split at ";" or at ",".
 _SEPARATORS = ";\t,|"
+_LINE_SAMPLE = 4000
 # The apostrophe that `calibrant predict` writes before a name that a spreadsheet would run.
 _FORMULA_GUARD = re.compile(r"^'(?=\s*[-=+@])")
 _SPOILT_NUMBER = re.compile(r"(?<!\w)\d+[.,．]\d|^#[A-Z/0]+[!?]$")
@@ -23,7 +25,7 @@ class Record:
     cells: list[str]
     comment: bool = False
 
-    @property
+    @cached_property
     def numbers(self) -> list[str]:
         return [cell for cell in self.cells if is_number(cell)]
 
@@ -81,7 +83,7 @@ def _records(lines: list[str], separator: str) -> Iterator[Record]:
 
 def _find_separator(lines: list[str]) -> str:
     """The separator that frees the most numbers. Spaces count only if nothing else frees any."""
-    last = [line for line in lines if any(map(str.isdigit, line))][-8:]
+    last = [line[:_LINE_SAMPLE] for line in lines if any(map(str.isdigit, line))][-8:]
 
     def freed(separator: str) -> int:
         return sum(is_number(cell.strip()) for line in last for cell in line.replace('"', "").split(separator))
@@ -116,7 +118,7 @@ def _is_word(cell: str) -> bool:
 
 def _from_first_data_row(records: list[Record]) -> list[Record]:
     """The records from the first that has a number, and words only in columns where the later ones have words."""
-    later = [record.cells for record in records if record.numbers][-8:]
+    later = [record.cells for record in records[-16:] if record.numbers][-8:]
     later = later[len(later) // 2 :]
     worded = {column for cells in later for column, cell in enumerate(cells) if _is_word(cell)}
     ends_in_comments = bool(records) and records[-1].comment  # Then "#" starts a label, such as "#12".

@@ -33,6 +33,11 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
+def shows_mark(cell: str, mark: str) -> bool:
+    """Whether a cell is a number only if `mark` is the decimal mark."""
+    return is_number(cell) and not re.fullmatch(_number_pattern(_OTHER_MARK[mark]), cell)
+
+
 def is_date(cell: str) -> bool:
     return _DATE.fullmatch(cell) is not None
 

@@ -58,10 +58,11 @@ def select(
         used = _data_columns(sheet, roles, width)
     _check_summary_row(sheet)
     values = _numbers(sheet, used, allow_missing=series)
-    left_out = {column: kind for column, kind in roles.items() if kind not in ("data", "doubtful")}
+    left_out: dict[int, Role] = {column: kind for column, kind in roles.items() if kind not in ("data", "doubtful")}
     if series:
         _check_steps(sheet, left_out, list(groups.values()) or [np.arange(len(values))])
-    return Table(values, _names(sheet, used), sheet, left_out | dict.fromkeys(grouping, "index"), groups)
+    left_out.update((column, "index") for column in grouping)
+    return Table(values, _names(sheet, used), sheet, left_out, groups)
 
 
 def select_numeric(sheet: Sheet) -> Table:

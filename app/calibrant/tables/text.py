@@ -13,9 +13,9 @@ import polars as pl
 
 from calibrant.tables.layout import Layout, find_layout, split
 from calibrant.tables.sheet import Dialect, Floats, Sheet, unreadable
-from calibrant.tables.spelling import MISSING, is_number, parse_numbers
+from calibrant.tables.spelling import MISSING, is_number, parse_numbers, shows_mark
 
-_HEAD_LINES = 100
+_HEAD_LINES, _FEWEST_HEAD_LINES, _HEAD_CHARACTERS = 100, 8, 50_000
 _BATCH_CELLS = 200_000
 
 
@@ -29,8 +29,7 @@ def read_text(path: Path, dialect: Dialect, wanted: Sequence[str], width: int | 
             str(path), f"it is not {dialect.encoding} text: save it as CSV UTF-8, or name its encoding with --encoding"
         ) from None
     try:
-        head = list(islice(_lines(content), _HEAD_LINES + (dialect.header or 0)))
-        layout = find_layout(str(path), head, dialect, wanted, width)
+        layout = find_layout(str(path), _head(content, dialect.header or 0), dialect, wanted, width)
         blank = Sheet(str(path), layout.names, np.empty((0, layout.width)))
         kept = blank.find((verbatim,) if verbatim else ())
         return _read_plain(blank, content, layout, dialect, kept) or _read_cells(blank, content, layout, dialect, kept)
@@ -42,26 +41,56 @@ def _lines(content: bytes) -> Iterator[str]:
     return map(bytes.decode, io.BytesIO(content))
 
 
+def _head(content: bytes, header: int) -> list[str]:
+    """The lines that show the layout. A few are enough if they are very long."""
+    head, size = [], 0
+    for line in islice(_lines(content), max(header, 0) + _HEAD_LINES):
+        head.append(line)
+        size += len(line)
+        if size > _HEAD_CHARACTERS and len(head) >= header + _FEWEST_HEAD_LINES:
+            break
+    return head
+
+
+def _sole_mark(content: bytes, layout: Layout, dialect: Dialect) -> str | None:
+    """The decimal mark, if the first rows show it and no cell has the other."""
+    sample = [cell for row in layout.sample for cell in row]
+    if layout.separator == ",":
+        return None if dialect.decimal == "," or any("," in cell for cell in sample) else "."
+    start = sum(map(len, islice(io.BytesIO(content), layout.first_line - 1)))
+    for mark, other in (".,", ",."):
+        if content.find(other.encode(), start) < 0 and dialect.decimal != other:
+            return mark if any(shows_mark(cell, mark) for cell in sample) else None
+    return None
+
+
 def _read_plain(blank: Sheet, content: bytes, layout: Layout, dialect: Dialect, kept: set[int]) -> Sheet | None:
     """Read a file in which every cell is filled and every number plain, several times faster. None for other files."""
-    if layout.separator == ";" or dialect.decimal == "," or any("," in cell for row in layout.sample for cell in row):
+    mark = _sole_mark(content, layout, dialect)
+    if mark is None:
         return None
     words = {column for column, cell in enumerate(layout.sample[0]) if not is_number(cell)} | kept
     schema = {str(column): pl.String if column in words else pl.Float64 for column in range(layout.width)}
     try:
         frame = pl.read_csv(
-            content, has_header=False, separator=layout.separator, skip_lines=layout.first_line - 1, schema=schema
+            content,
+            has_header=False,
+            separator=layout.separator,
+            skip_lines=layout.first_line - 1,
+            schema=schema,
+            decimal_comma=mark == ",",
         )
     except pl.exceptions.PolarsError:
         return None
-    if frame.null_count().to_numpy().any():
+    lines = content.count(b"\n") + (not content.endswith(b"\n")) - (layout.first_line - 1)
+    if frame.height != lines or any(frame.null_count().row(0)):
         return None
     text = {column: frame.to_series(column).str.strip_chars() for column in words}
-    if any(text[column].cast(float, strict=False).is_not_null().any() for column in words - kept):
+    if not all(np.isnan(parse_numbers(text[column], mark)).all() for column in words - kept):
         return None
     sheet = replace(
         blank,
-        numbers=frame.cast(pl.Float64, strict=False).to_numpy(order="c"),
+        numbers=frame.cast({str(column): pl.Float64 for column in words}, strict=False).to_numpy(),
         text={column: cells.to_numpy() for column, cells in text.items()},
         lines=np.arange(frame.height) + layout.first_line,
     )

@@ -65,7 +65,8 @@ def check_even(sheet: Sheet, columns: list[int], groups: list[Rows]) -> None:
                 raise unreadable(
                     sheet.source,
                     f"{sheet.place(after, column)}: from {sheet.spelling(before, column)} to "
-                    f"{sheet.spelling(after, column)}, {cause}",
+                    f"{sheet.spelling(after, column)}, {cause}. Pass {sheet.option('ignore', column)} to take the "
+                    f"rows as even steps, or {sheet.option('keep', column)} if the column is a channel",
                 )
 
 
