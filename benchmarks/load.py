@@ -8,6 +8,8 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.processes import cpu_seconds
 
+KEY = "benchmark-key"
+AUTHORIZATION = {"Authorization": f"Bearer {KEY}"}
 _SCRIPT = Path(__file__).with_suffix(".lua")
 
 

@@ -29,5 +29,9 @@ def reset_peak(process):
 
 def peak_mib(process):
     """The sum of each member's highest resident memory since `reset_peak`."""
-    statuses = (Path(f"/proc/{member.pid}/status").read_text() for member in family(process))
-    return sum(int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) for status in statuses) / 1024
+    return sum(peak_in(Path(f"/proc/{member.pid}/status").read_text()) for member in family(process))
+
+
+def peak_in(status):
+    """The highest resident memory in the text of a /proc status file, in MiB."""
+    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) / 1024

@@ -11,14 +11,13 @@ import numpy as np
 import orjson
 
 from benchmarks import ROOT
-from benchmarks.load import Post
+from benchmarks.load import AUTHORIZATION, KEY, Post
 from benchmarks.serving.workload import ZCA_OPTIONS
 from calibrant import Client
 from calibrant.wire.npy import encode_npy
 from support.redis import redis_server
 from support.service import Service, free_port, serve, wait_for
 
-KEY = "benchmark-key"
 JSON = {"Content-Type": "application/json"}
 
 
@@ -43,12 +42,11 @@ class Calibrant(Server):
         return (None,)
 
     def post(self, domain, rows, case, batch):
-        key = {"Authorization": f"Bearer {KEY}"}
         if case.binary:
-            headers = key | {"Content-Type": "application/x-npy"}
+            headers = AUTHORIZATION | {"Content-Type": "application/x-npy"}
             return Post(f"/predict?model=mlp&domain=d{domain}", encode_npy(rows), headers)
         fields = {"model": "mlp", "domain": f"d{domain}", "inputs": rows.tolist()}
-        return Post("/predict", orjson.dumps(fields), key | JSON)
+        return Post("/predict", orjson.dumps(fields), AUTHORIZATION | JSON)
 
     def read(self, body, case):
         return np.load(io.BytesIO(body)) if case.binary else orjson.loads(body)["outputs"]

@@ -1,0 +1,1 @@
+"""Every method through every interface, and the latency targets of the service."""
