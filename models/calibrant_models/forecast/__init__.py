@@ -1,8 +1,15 @@
 """Zero-shot forecasting from a context trajectory."""
 
+from calibrant_models.forecast import methods
+from calibrant_models.forecast.assembly import ForecastDiagnostics
 from calibrant_models.forecast.contract import Forecaster, ForecastSamples
-from calibrant_models.forecast.dynabase import DynabaseDiagnostics, DynabaseOptions, fit_dynabase
+from calibrant_models.forecast.methods import DynabaseDiagnostics, DynabaseOptions, ForecastOptions
 from calibrant_models.method import Method
 
-_DYNABASE = Method(fit_dynabase, DynabaseOptions, (DynabaseDiagnostics,))
-METHODS: dict[str, Method[ForecastSamples, Forecaster]] = {"auto": _DYNABASE, "dynabase": _DYNABASE}
+METHODS: dict[str, Method[ForecastSamples, Forecaster]] = {
+    "auto": Method(methods.fit_auto, ForecastOptions, (ForecastDiagnostics,)),
+    "dynabase": Method(methods.fit_dynabase, DynabaseOptions, (DynabaseDiagnostics,)),
+    "kernel": Method(methods.fit_kernel, ForecastOptions, (ForecastDiagnostics,)),
+    "autoregression": Method(methods.fit_autoregression, ForecastOptions, (ForecastDiagnostics,)),
+    "analogues": Method(methods.fit_analogues, ForecastOptions, (ForecastDiagnostics,)),
+}

@@ -1,0 +1,74 @@
+"""Bands: per-step quantiles of the back-test's absolute errors, carried on to any horizon."""
+
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from calibrant_models.arrays import Array, Floats
+from calibrant_models.forecast.indexing import host
+from calibrant_models.parts import Part
+
+
+class Bands(Part, kind="forecast_bands"):
+    """`errors`, (origins, knots, channels), holds the sorted absolute errors at each of the step numbers `knots`.
+
+    Past the last knot a width keeps growing at its latest rate, up to the error of a forecast that has lost track,
+    whose sorted values are `lost`. If the series wanders, that ceiling itself rises as the power `wander` of the step.
+    """
+
+    knots: Array
+    errors: Array
+    lost: Array
+    wander: Array
+    rows: int
+
+    @classmethod
+    def measure(cls, near: Floats, far: Floats, lost: Floats, observed: Floats) -> Self:
+        """From (origins, steps, channels) errors of the short back-test and of the long one, and the context."""
+        steps = np.arange(1, near.shape[1] + 1)
+        later = np.unique(np.geomspace(len(steps), far.shape[1], 12).round().astype(np.intp))[1:]
+        errors = np.abs(np.concatenate([near, far[:, later - 1]], 1))
+        knots = np.concatenate([steps, later]).astype(float)
+        # Overlapping rollouts are few independent trials, and they also chose the model, so they flatter it.
+        errors *= 1 + 2 * np.minimum(knots, len(steps))[:, None] / len(observed) + 2 / len(observed)
+        lost = np.sort(np.abs(lost), 0)
+        return cls(knots=knots, errors=np.sort(errors, 0), lost=lost, wander=_wander(observed), rows=len(observed))
+
+    def half_widths(self, level: float, steps: int, widening: float = 1.0) -> Floats:
+        """(steps, channels). `widening` multiplies the errors, though not beyond the ceiling."""
+        knots, known = host(self.knots), _quantile(host(self.errors), level)
+        step = np.arange(1.0, steps + 1)[:, None]
+        widths = np.stack([np.interp(step[:, 0], knots, channel) for channel in known.T], 1)
+        last, middle = known[knots > 0.7 * knots[-1]].mean(0), known[np.searchsorted(knots, knots[-1] / 2)]
+        rate = np.log((last + 1e-300) / (middle + 1e-300)).clip(0) / (knots[-1] / 2)
+        beyond = step[int(knots[-1]) :]
+        exponent = np.maximum(rate * (beyond - knots[-1]), 0.5 * np.log(beyond / knots[-1]))
+        ceiling = np.maximum(_quantile(host(self.lost), level), last)
+        ceiling = ceiling * np.maximum(1, step / max(self.rows / 4, knots[-1])) ** host(self.wander)
+        widths[int(knots[-1]) :] = np.minimum(last * np.exp(exponent.clip(max=100)), ceiling[int(knots[-1]) :])
+        return np.asarray(np.clip(widths * widening, widths, np.maximum(widths, ceiling)))
+
+
+def _quantile(ordered: Floats, level: float) -> Floats:
+    """The ⌈level·(n + 1)⌉-th smallest of n. A level beyond the largest is reached as a normal tail would reach it."""
+    count = len(ordered)
+    rank = int(np.ceil(level * (count + 1)))
+    if rank <= count:
+        return np.asarray(ordered[rank - 1])
+    return np.asarray(ordered[-1] * ndtri((1 - level) / 2) / ndtri(0.5 / (count + 1)))
+
+
+def _wander(observed: Floats) -> Floats:
+    """How changes grow with their lag, as a power: 0 for a stationary channel, ½ for a random walk, 1 for a trend."""
+    rows = observed[:: len(observed) // 1024 + 1]
+    rows = rows / (np.ptp(rows, axis=0) + 1e-300)
+    if len(rows) < 16:
+        return np.ones(rows.shape[1])
+    spreads = []
+    for longest in (len(rows) / 8, len(rows) / 2):
+        lags = np.unique(np.linspace(longest / 2, longest, 12).round().astype(np.intp))
+        spreads.append(np.mean([np.square(rows[lag:] - rows[:-lag]).mean(0) for lag in lags], 0) + 1e-300)
+    power = np.log(spreads[1] / spreads[0]) / (2 * np.log(4))
+    # The estimate is rough, so any clear growth counts as a random walk at least.
+    return np.asarray(np.where(power > 0.15, power.clip(0.5, 1), 0))
