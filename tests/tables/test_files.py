@@ -64,6 +64,11 @@ def test_parquet_is_read_by_its_types(tmp_path):
         read_table(tmp_path / "y.parquet", series=True)
 
 
+def test_long_serial_numbers_stay_separate_domains(tmp_path):
+    pl.DataFrame({"serial": [2**60, 2**60 + 1], "a": [0.5, 1.5]}).write_parquet(tmp_path / "x.parquet")
+    assert list(read_table(tmp_path / "x.parquet", group="Serial").groups) == [str(2**60), str(2**60 + 1)]
+
+
 @pytest.mark.parametrize(
     ("label", "ours", "theirs", "cause"),
     [

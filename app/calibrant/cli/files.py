@@ -19,7 +19,7 @@ def add_file_options(parser: argparse.ArgumentParser) -> None:
         ("--ignore", "leave out a column"),
         ("--keep", "use a column that looks like an index or time"),
     ):
-        group.add_argument(flag, action="append", default=[], metavar="COLUMN", help=f"{about}, by name or from 1")
+        group.add_argument(flag, action="append", default=[], metavar="COLUMN", help=f"{about}; repeatable")
 
 
 def read_file(

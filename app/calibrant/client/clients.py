@@ -5,6 +5,7 @@ import inspect
 import os
 import time
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
@@ -26,7 +27,7 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_TIMEOUT = 300.0
 
 
-class _Base:
+class _Base(ABC):
     def __init__(
         self,
         url: str | None = None,
@@ -64,11 +65,11 @@ class _Base:
         chosen = Settings.from_environment(models=None if models is None else Path(models), store=store, **settings)
         return cls(api_key=chosen.api_key or chosen.read_key or "", timeout=timeout, settings=chosen)
 
-    def _connect(self, url: str) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _connect(self, url: str) -> None: ...
 
-    def _embed(self, settings: Settings) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _embed(self, settings: Settings) -> None: ...
 
     def _attempts(self, call: Call[T]) -> Attempts[T]:
         return Attempts(call, self._headers, self._timeout, self._retries)

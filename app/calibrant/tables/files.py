@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from calibrant.tables.frames import frame_sheet
-from calibrant.tables.sheet import Dialect, Sheet, unreadable
+from calibrant.tables.sheet import Dialect, Sheet, fold, unreadable
 from calibrant.tables.table import Table, select
 
 _PLAIN = Dialect()
@@ -37,7 +37,7 @@ def read_table(
     if path.suffix.lower() == ".npy":
         sheet, row_shape = _read_array(path, width)
     elif path.suffix.lower() in (".parquet", ".pq"):
-        sheet = _read_parquet(path)
+        sheet = _read_parquet(path, group)
     else:
         # Polars takes longer to import than a small .npy file takes to predict.
         from calibrant.tables.text import read_text
@@ -67,11 +67,14 @@ def _read_array(path: Path, width: int | None) -> tuple[Sheet, tuple[int, ...]]:
     return Sheet(str(path), names, np.array(array, np.float64).reshape(rows, -1)), array.shape[1:]
 
 
-def _read_parquet(path: Path) -> Sheet:
+def _read_parquet(path: Path, verbatim: str | None) -> Sheet:
     import polars as pl
 
     try:
         with path.open("rb") as file:
-            return replace(frame_sheet(str(path), pl.read_parquet(file)), is_file=True)
+            frame = pl.read_parquet(file)
+        # As floats, long serial numbers would run together.
+        frame = frame.cast({name: pl.String for name in frame.columns if verbatim and fold(name) == fold(verbatim)})
     except pl.exceptions.PolarsError as error:
         raise unreadable(str(path), f"it is not a whole Parquet file ({error})") from None
+    return replace(frame_sheet(str(path), frame), is_file=True)

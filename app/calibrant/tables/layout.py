@@ -53,9 +53,8 @@ def find_layout(source: str, lines: list[str], dialect: Dialect, wanted: Sequenc
     records = list(_records(lines, separator))
     if separator == "," and _is_one_comma_column(source, records, dialect, width):
         separator, records = ";", list(_records(lines, ";"))
-    line = dialect.header
-    if line is None:
-        line = next((record.line for record in records if _holds(record, wanted)), None)
+    # A line with the model's names is the header even under --header 0, which may be meant for another file.
+    line = dialect.header or next((record.line for record in records if _holds(record, wanted)), dialect.header)
     data = [record for record in records if record.line > line] if line else _from_first_data_row(records)
     if not any(record.numbers for record in data):
         raise unreadable(source, "it has no rows of numbers")

@@ -9,7 +9,7 @@ from calibrant.tables.sheet import Floats, Rows, Sheet, fold
 from calibrant.tables.spelling import is_date, is_missing
 from calibrant.tables.times import CALENDAR, calendar_columns
 
-Role = Literal["data", "index", "time", "text", "empty", "doubtful"]
+Role = Literal["data", "index", "time", "text", "empty", "ignored", "doubtful"]
 
 _UNIT = r"(?:[ _]?[(\[].*[)\]]|[ _/](?:[mun]?s|secs?|seconds|min|minutes|h|hours|d|days|utc|local|index))?"
 _UNNAMED = re.compile(r"|#|unnamed: \d+|__index_level_\d+__")

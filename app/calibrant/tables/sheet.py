@@ -14,7 +14,7 @@ Rows = NDArray[np.intp]
 
 @dataclass(frozen=True, kw_only=True)
 class Dialect:
-    """What a user can say about a file that does not say it itself. Columns are names, or positions from 1."""
+    """What a user can say about a file that leaves it open. A column is its name, or else its position from 1."""
 
     decimal: Literal[".", ","] | None = None
     header: int | None = None
@@ -68,11 +68,10 @@ class Sheet:
         return f"--{flag} {self.name(column)!r}" if self.name(column) else f"--{flag} {column + 1}"
 
     def find(self, words: tuple[str, ...]) -> set[int]:
-        """The columns that `words` name or number."""
-        wanted = {fold(word) for word in words}
-        named = {column for column, name in enumerate(self.names or ()) if name and fold(name) in wanted}
-        positions = wanted - {fold(self.name(column)) for column in named}
-        return named | {int(word) - 1 for word in positions if word.isdecimal()} & set(range(self.numbers.shape[1]))
+        """The columns that `words` name. Only a column with no name answers to its position."""
+        wanted = set(map(fold, words))
+        columns = range(self.numbers.shape[1] if wanted else 0)
+        return {column for column in columns if (fold(self.name(column)) or str(column + 1)) in wanted}
 
 
 def fold(name: str) -> str:

@@ -61,7 +61,7 @@ def select(
     left_out: dict[int, Role] = {column: kind for column, kind in roles.items() if kind not in ("data", "doubtful")}
     if series:
         _check_steps(sheet, left_out, list(groups.values()) or [np.arange(len(values))])
-    left_out.update((column, "index") for column in grouping)
+    left_out.update((column, "index" if column in grouping else "ignored") for column in sorted(skipped))
     return Table(values, _names(sheet, used), sheet, left_out, groups)
 
 
@@ -148,7 +148,7 @@ def _numbers(sheet: Sheet, used: list[int], *, allow_missing: bool) -> Floats:
 def _groups(sheet: Sheet, column: int) -> dict[str, Rows]:
     rows: dict[str, list[int]] = {}
     for row, cell in enumerate(sheet.cells(column)):
-        name = f"{cell:.17g}" if isinstance(cell, float) else str(cell)
+        name = f"{cell:.15g}" if isinstance(cell, float) else str(cell)
         if not name or (column not in sheet.text and is_missing(name)):
             raise unreadable(sheet.source, f"{sheet.place(row, column)}: the domain is missing")
         rows.setdefault(name, []).append(row)
