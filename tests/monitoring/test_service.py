@@ -1,12 +1,9 @@
 """/metrics on real processes: several workers, one of which dies, and a store that goes away."""
 
-import os
-import signal
-import subprocess
-
+import psutil
 import pytest
 
-from support.metrics import Scrape, tool
+from support.metrics import Scrape
 from support.models import write_surrogate
 from support.redis import redis_server
 from support.service import serve, wait_for
@@ -47,20 +44,20 @@ def test_counters_add_up_and_never_fall_when_a_worker_dies(running):
 
     def predict_without(worker, count):
         """Stopping one worker makes sure that the other one answers."""
-        os.kill(worker, signal.SIGSTOP)
-        wait_for(lambda: b"T" in subprocess.check_output([tool("ps"), "-o", "state=", "-p", str(worker)]))
+        worker.suspend()
+        wait_for(lambda: worker.status() == psutil.STATUS_STOPPED)
         for _ in range(count):
             service.ok("/predict", model="toy", inputs=toy.draw(1, 0))
         answered()
-        os.kill(worker, signal.SIGCONT)
+        worker.resume()
 
-    children = subprocess.check_output([tool("pgrep"), "-P", str(service.process.pid), "-f", "spawn_main"])
-    first, second = map(int, children.split())
+    children = psutil.Process(service.process.pid).children()
+    first, second = (child for child in children if "spawn_main" in " ".join(child.cmdline()))
     predict_without(first, 7)
     predict_without(second, 11)
     assert {answered() for _ in range(6)} == {18}
 
-    os.kill(first, signal.SIGKILL)
+    first.kill()
     assert answered() == 18
     predict_without(second, 5)
     assert {answered() for _ in range(6)} == {23}

@@ -1,7 +1,7 @@
 """The page, in a real browser, on the real service with a key."""
 
 import shutil
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import httpx
 import numpy as np
@@ -29,7 +29,7 @@ def calibrate_all(service, toy, wide):
     service.ok("/calibrate", domain="lorenz", trajectory=lorenz63(300), output_names=CHANNELS)
     service.ok("/calibrate", domain="flat", trajectory=np.ones(50))
     for index in range(MANY):
-        service.ok("/calibrate", model="whiten", domain=f"site-{index:03}", inputs=inputs[:, :2])
+        service.ok("/calibrate", model="whiten", domain=f"site-{index:03}", inputs=inputs[:, :3] * [1, 1, 0])
 
 
 @pytest.fixture(scope="module")
@@ -131,9 +131,7 @@ def test_hostile_names_stay_text_and_lead_to_their_domains(page, service):
     for name in HOSTILE:
         page.get_by_role("link", name=name, exact=True).click()
         expect(page.locator("h1")).to_have_text(name)
-        warnings = service.http.get(f"/models/toy/domains/{quote(name, safe='')}").json()["warnings"]
-        assert warnings
-        expect(page.get_by_role("note")).to_contain_text([warning["message"] for warning in warnings])
+        expect(card(page, "Covariance").locator("canvas")).to_have_count(3)
         expect(page.locator("main img, main script, [role=alert]")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         page.go_back()
@@ -170,6 +168,8 @@ def test_pages_list_every_domain_once_and_one_opens_by_name(page, service):
     page.get_by_label("Domain name").fill("site-007")
     page.keyboard.press("Enter")
     expect(card(page, "Fidelity by channel").locator("circle")).to_have_count(2)
+    (warning,) = service.http.get("/models/whiten/domains/site-007").json()["warnings"]
+    expect(page.get_by_role("note")).to_contain_text(warning["message"])
 
 
 @pytest.mark.parametrize(

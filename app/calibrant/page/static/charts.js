@@ -25,7 +25,8 @@ function errorByOutput(before, after, name) {
   const xAxis = linearAxis("Outputs, by the source model's error", ranks, { whole: true });
   const grouping = group > 1 ? ` A dot is the worst of ${group} outputs.` : "";
   const about = `On held-out rows, in source standard deviations.${grouping}`;
-  return card("Error by output", about, legend(MODELS), plot(xAxis, logAxis("RMS error", [...before, ...after]), marks));
+  const yAxis = logAxis("RMS error", before.concat(after));
+  return card("Error by output", about, legend(MODELS), plot(xAxis, yAxis, marks));
 }
 
 function worstOutputs(before, after, name) {

@@ -66,7 +66,8 @@ export function line(series, xs, ys) {
 
 export function band(series, xs, lower, upper) {
   const edge = (at, ys) => ys.map((y, index) => at(xs[index], y));
-  return (at) => svg("polygon", { class: `band ${series}`, points: [...edge(at, lower), ...edge(at, upper).reverse()] });
+  const outline = (at) => [...edge(at, lower), ...edge(at, upper).reverse()];
+  return (at) => svg("polygon", { class: `band ${series}`, points: outline(at) });
 }
 
 /** A dot for each value that is not null. `describe(index)` is its tooltip. */
