@@ -16,7 +16,7 @@ from calibrant.faults import translated
 from calibrant.settings import Settings
 from calibrant.web import data_routes, health_routes, model_routes, oip_routes
 from calibrant.web.asgi_front import AsgiFront
-from calibrant.web.call import Desk
+from calibrant.web.gate import Gate
 from calibrant.web.routing import error_response
 
 
@@ -33,12 +33,12 @@ def create_app(settings: Settings, *, fit_process: bool = True, shared: Path | N
     """Without `fit_process`, large fits run in a thread. `shared` is a folder where workers pool their metrics."""
     with translated():
         service = Service(settings, fit_process=fit_process, shared=shared)
-    desk = Desk(service)
+    gate = Gate(settings)
 
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Desk]]:
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         async with service.running():
-            yield {"desk": desk}
+            yield {"service": service, "gate": gate}  # uvicorn hands these to the protocol front.
 
     api = _Api(
         title="Calibrant",
@@ -52,7 +52,7 @@ def create_app(settings: Settings, *, fit_process: bool = True, shared: Path | N
     api.state.service = service
     for routes in (data_routes, oip_routes, model_routes, health_routes, page):
         api.include_router(routes.router)
-    return AsgiFront(desk, api)
+    return AsgiFront(service, gate, api)
 
 
 async def _no_such_route(request: Request, refusal: HTTPException) -> Response:

@@ -1,6 +1,7 @@
 """The `calibrant` command. Each subcommand is a module with `add_arguments(parser)` and `run(arguments)`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -41,8 +42,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with translated():
             arguments.run(arguments)
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (CalibrantError, OSError) as error:
-        print(f"calibrant: {error}", file=sys.stderr)
+        line = "".join(letter if letter.isprintable() else " " for letter in str(error))
+        print(f"calibrant: {line}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -64,13 +64,22 @@ class Fitter:
         model.check_fields(request)
         for _ in range(_RACES):
             if (version := self._store.replayed(key, order.token)) is not None:
-                return Outcome(describe(key, version, decode_report(self._store.record(key, version)[1])), False, None)
+                return self._replay(key, version)
             try:
                 return self._attempt(order, request, model, key)
             except VersionConflictError:
                 if request.expected_version is not None:
                     raise
         raise ConflictError("version_conflict", f"other writers keep changing domain {quoted(key.domain)}: retry")
+
+    def _replay(self, key: Key, version: int) -> Outcome:
+        try:
+            _, record = self._store.record(key, version)
+        except NotFoundError:
+            raise ConflictError(
+                "already_applied", f"this request was applied as version {version}, which is no longer kept"
+            ) from None
+        return Outcome(describe(key, version, decode_report(record)), fresh=False, seconds=None)
 
     def _attempt(self, order: Order, request: CalibrateRequest, model: Hosted, key: Key) -> Outcome:
         expected, earlier, requested = request.expected_version, None, {"method": "auto", "options": {}}

@@ -27,6 +27,7 @@ class StoreLink:
         self._monitor = monitor
         self._threads = ThreadPoolExecutor(_THREADS, "store")
         self._failure: str | None = None
+        self._failed_write: tuple[float, str] | None = None
         self.last_reached: float | None = None
 
     @property
@@ -35,22 +36,27 @@ class StoreLink:
 
     async def read(self, call: Callable[[], T]) -> T:
         try:
-            return await self.write(call)
+            return await self._run(call)
         except StoreUnavailableError as error:
             self._record(str(error))
             raise
 
     async def write(self, call: Callable[[], T]) -> T:
         """Unlike a read's, a write's failure does not mark the store as down: a full disk can still be read."""
-        self._require_up()
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self.guarded(call))
+        return await self._run(self.guarded(call))
 
     def guarded(self, call: Callable[[], T]) -> Callable[[], T]:
-        """`call`, failing at once if the store has gone down by the time that its turn comes."""
+        """A write that fails at once if the store has failed another one while this one waited for its turn."""
+        queued = time.monotonic()
 
         def attempt() -> T:
-            self._require_up()
-            return call()
+            if self._failed_write is not None and self._failed_write[0] > queued:
+                raise StoreUnavailableError(self._failed_write[1])
+            try:
+                return call()
+            except StoreUnavailableError as error:
+                self._failed_write = time.monotonic(), str(error)
+                raise
 
         return attempt
 
@@ -75,6 +81,14 @@ class StoreLink:
     def close(self) -> None:
         self._threads.shutdown()
         self.store.close()
+
+    async def _run(self, call: Callable[[], T]) -> T:
+        def attempt() -> T:
+            self._require_up()
+            return call()
+
+        self._require_up()
+        return await asyncio.get_running_loop().run_in_executor(self._threads, attempt)
 
     def _require_up(self) -> None:
         if (failure := self._failure) is not None:

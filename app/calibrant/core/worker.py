@@ -12,7 +12,6 @@ from calibrant.core.catalog import Catalog
 from calibrant.core.fitter import Fitter, Order, Outcome
 from calibrant.devices import Devices
 from calibrant.errors import UnavailableError
-from calibrant.faults import translated
 from calibrant.process import prepare_process
 from calibrant.settings import Settings
 from calibrant_store import open_store
@@ -67,5 +66,4 @@ def _fitter(settings: Settings) -> Fitter:
 
 
 def _fulfil(settings: Settings, order: Order) -> Outcome:
-    with translated():
-        return _fitter(settings).fulfil(order)
+    return _fitter(settings).fulfil(order)

@@ -4,8 +4,11 @@ import asyncio
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from calibrant.core.service import Service
 from calibrant.errors import CalibrantError, RequestTimeoutError, UnavailableError
-from calibrant.web.call import Call, Desk, stalled
+from calibrant.web.call import Call, stalled
+from calibrant.web.gate import Gate
+from calibrant.web.head import Head
 from calibrant.wire.formats import Headers
 
 # All the bodies in hand may add up to this many of the largest. Small ones are always let in.
@@ -18,42 +21,43 @@ class _DisconnectedError(Exception):
 
 
 class AsgiFront:
-    def __init__(self, desk: Desk, routes: ASGIApp) -> None:
-        self.desk, self._routes, self._settings = desk, routes, desk.service.settings
+    def __init__(self, service: Service, gate: Gate, routes: ASGIApp) -> None:
+        self._service, self._gate, self._routes, self._settings = service, gate, routes, service.settings
         self._bytes_held = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._routes(scope, receive, send)
             return
-        call = Call(self.desk, scope["method"], scope["path"], scope["query_string"], dict(scope["headers"]))
         held: list[int] = []
         try:
-            await self._serve(call, scope, receive, send, held)
+            await self._serve(scope, receive, send, held)
         finally:
             self._bytes_held -= sum(held)
 
-    async def _serve(self, call: Call, scope: Scope, receive: Receive, send: Send, held: list[int]) -> None:
+    async def _serve(self, scope: Scope, receive: Receive, send: Send, held: list[int]) -> None:
         answer: asyncio.Future[tuple[int, Headers, bytes]] = asyncio.get_running_loop().create_future()
-        call.send = lambda *reply: None if answer.done() else answer.set_result(reply)
+        head = Head(self._gate, scope["method"], scope["path"], scope["query_string"], dict(scope["headers"]))
+        call = Call(self._service, head, lambda *reply: None if answer.done() else answer.set_result(reply))
         try:
-            call.admit()
-            call.body = await self._read_body(call, receive, held)
+            if head.refusal is not None:
+                raise head.refusal
+            call.body = await self._read_body(head, receive, held)
         except _DisconnectedError:
             return
         except CalibrantError as error:
             call.fail(error)
             # A client that waits for leave to send its body, or has stopped sending it, cannot be answered again.
-            close = b"expect" in call.headers or isinstance(error, RequestTimeoutError)
+            close = b"expect" in head.headers or isinstance(error, RequestTimeoutError)
             await _respond(send, *answer.result(), close=close)
             return
-        if call.predicts:
-            self.desk.service.predictor.submit(call, call.body)
+        if head.predicts:
+            self._service.predictor.submit(call, call.body)
             await _respond(send, *await answer)
         else:
             await self._route(call, scope, receive, send)
 
-    async def _read_body(self, call: Call, receive: Receive, held: list[int]) -> bytes:
+    async def _read_body(self, head: Head, receive: Receive, held: list[int]) -> bytes:
         """Bytes count against the limits as they come, so that a slow client holds only what it has sent."""
         chunks, size = [], 0
         while True:
@@ -67,7 +71,7 @@ class AsgiFront:
             chunk = message.get("body", b"")
             chunks.append(chunk)
             size += len(chunk)
-            call.check_size(size)
+            head.check_size(size)
             if size > _SMALL_BODY:
                 if self._bytes_held + len(chunk) > _BODIES_HELD * self._settings.max_body_bytes:
                     raise UnavailableError("overloaded", "too many large bodies are in hand: retry after a moment")
@@ -79,8 +83,8 @@ class AsgiFront:
     async def _route(self, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_recorded(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], (b"x-request-id", call.id)]
-                call.record(message["status"])
+                message["headers"] = list(message["headers"])
+                call.record(message["status"], message["headers"])
             await send(message)
 
         await self._routes({**scope, "call": call}, receive, send_recorded)

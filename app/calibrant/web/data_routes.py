@@ -51,4 +51,6 @@ async def predict() -> NoReturn:
 @router.post("/evaluate", response_model=EvaluateAnswer, openapi_extra=takes(EvaluateRequest, _EVALUATE, _NPZ))
 async def evaluate(service: TheService, call: TheCall) -> Response:
     """Score a calibration on `inputs` and their true `outputs`, or a forecast on the `trajectory` that followed."""
-    return json_response(encode_json(await service.evaluator.evaluate(call.format, call.body, record=call.may_write)))
+    return json_response(
+        encode_json(await service.evaluator.evaluate(call.format, call.body, record=call.head.may_write))
+    )

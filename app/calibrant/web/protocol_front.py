@@ -1,37 +1,73 @@
 """The protocol front: plain predictions skip ASGI, and are framed inside uvicorn's HTTP protocol class.
 
-It only frames. Keys, limits, errors and metrics are `Call`'s and the predictor's, as for the ASGI front, which
-gets every request that is not the plain case: a whole, small, keep-alive POST on a connection with nothing ahead.
-It leans on uvicorn's internals, so it is used only with the versions that it was tested on.
+It only frames. Keys, limits, errors and metrics are `Head`'s, `Call`'s and the predictor's, as for the ASGI front,
+which gets every request that is not the plain case: a small keep-alive prediction with a declared length, whose head
+arrives whole on a connection with nothing ahead of it. It leans on uvicorn's internals, so it is used only with the
+versions that it was tested on.
 """
 
+from asyncio import TimerHandle
+from functools import lru_cache
+from time import monotonic
 from typing import Any
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from calibrant.errors import CalibrantError
+from calibrant.core.service import Service
 from calibrant.web.call import Call, stalled
+from calibrant.web.gate import Gate, RequestHeaders
+from calibrant.web.head import Head
 from calibrant.wire.formats import QUICK_BYTES, Headers
 
+_PLAIN_STARTS = (b"POST /predict", b"POST /v2/models/")
 _NOT_PLAIN = frozenset({b"expect", b"upgrade", b"transfer-encoding"})
-_HOT_PATHS = (b"/predict", b"/v2/models/")
+_LONGEST_PLAIN_HEAD = 2**12
 _LONGEST_HEAD = 2**16
+
+
+class _HeadReader:
+    """Collects what uvicorn's own parser, llhttp, finds in one head."""
+
+    def __init__(self, raw: bytes) -> None:
+        self.url = b""
+        self.headers: RequestHeaders = {}
+        self.keeps_alive = False
+        self._parser = httptools.HttpRequestParser(self)
+        self._parser.feed_data(raw)
+
+    def on_url(self, url: bytes) -> None:
+        self.url = url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value.rstrip(b" \t")
+
+    def on_headers_complete(self) -> None:
+        self.keeps_alive = self._parser.get_http_version() == "1.1" and self._parser.should_keep_alive()
+
+
+# A client sends the same few heads again and again, and reading one costs a fifth of a small prediction.
+@lru_cache(maxsize=4096)
+def _plain_head(gate: Gate, raw: bytes) -> Head | None:
+    try:
+        found = _HeadReader(raw)
+    except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+        return None
+    path, _, query = found.url.partition(b"?")
+    if not found.keeps_alive or not _NOT_PLAIN.isdisjoint(found.headers) or b"%" in path or b"#" in found.url:
+        return None
+    head = Head(gate, "POST", path.decode("latin-1"), query, found.headers)
+    return head if head.predicts and head.refusal is None and head.length <= QUICK_BYTES else None
 
 
 class _Cycle:
     """Stands in for uvicorn's request cycle, so that its pipelining and shutdown see a request in progress."""
 
-    __slots__ = ("disconnected", "keep_alive", "response_complete")
-
     response_started = False
 
     def __init__(self) -> None:
-        self.response_complete = self.disconnected = False
-        self.keep_alive = True
-
-    @property
-    def message_event(self) -> "_Cycle":
-        return self
+        self.response_complete, self.keep_alive, self.disconnected = True, True, False
+        self.message_event = self
 
     def set(self) -> None:
         """uvicorn wakes the application when the client leaves; here nothing waits."""
@@ -42,89 +78,101 @@ class ProtocolFront(HttpToolsProtocol):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._desk = self.app_state["desk"]
+        self._service: Service = self.app_state["service"]
+        self._gate: Gate = self.app_state["gate"]
+        self.cycle = self._own = _Cycle()
+        # A plain call whose body is still arriving, and what has come of it.
         self._call: Call | None = None
         self._chunks: list[bytes] = []
+        self._missing = 0
+        # Where uvicorn's parser stands: between requests, or this far into a head.
+        self._parser_idle = True
         self._head_bytes: int | None = None
+        self._last_active = monotonic()
+        self._watchdog: TimerHandle | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._watch()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self._watchdog is not None:
+            self._watchdog.cancel()
+        self._call = None
 
     def data_received(self, data: bytes) -> None:
+        self._last_active = monotonic()
+        call, start = self._call, 0
+        if call is None:
+            head = None
+            if self._parser_idle and self.cycle.response_complete and not self.flow.write_paused:
+                start = data.find(b"\r\n\r\n", 0, _LONGEST_PLAIN_HEAD) + 4
+                if start > 4 and data.startswith(_PLAIN_STARTS):
+                    head = _plain_head(self._gate, data[:start])
+            if head is None:
+                self._pass_on(data)
+                return
+            if self.cycle is not self._own:
+                self._unset_keepalive_if_required()
+                self.cycle = self._own
+            self._own.response_complete = False
+            call, self._missing = Call(self._service, head, self._send), head.length
+
+        end = start + self._missing
+        body = data[start:end]
+        if end > len(data):
+            self._call, self._missing = call, end - len(data)
+            self._chunks.append(body)
+            return
+        if self._call is not None:
+            body, self._chunks, self._call = b"".join([*self._chunks, body]), [], None
+        self._service.predictor.submit(call, body)
+        if end < len(data):
+            self._pass_on(data[end:])
+
+    def on_message_begin(self) -> None:
+        self._parser_idle, self._head_bytes = False, 0
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._parser_idle = True
+        super().on_message_complete()
+
+    def _pass_on(self, data: bytes) -> None:
         if self._head_bytes is not None:
             self._head_bytes += len(data)
         super().data_received(data)
-        if self._call is None and self._head_bytes is None:
-            return
-        if (self._head_bytes or 0) > _LONGEST_HEAD:
+        if self._head_bytes is not None and self._head_bytes > _LONGEST_HEAD:
             self.send_400_response("The request's head is too long.")
-        elif self._call is not None or self.cycle is None or self.cycle.response_complete:
-            # Part of a request has come. uvicorn cancels this timer when more does.
-            self._unset_keepalive_if_required()
-            self.timeout_keep_alive_task = self.loop.call_later(self._desk.service.settings.max_silence, self._give_up)
-
-    def on_message_begin(self) -> None:
-        self.url, self.headers, self.expect_100_continue, self._head_bytes = b"", [], False, 0
-
-    def on_headers_complete(self) -> None:
-        self._call, self._head_bytes = self._plain_call(), None
-        if self._call is None:
-            head = self.url, self.headers, self.expect_100_continue
-            super().on_message_begin()
-            self.url, self.scope["headers"], self.expect_100_continue = head
-            self.headers = head[1]
-            super().on_headers_complete()
-        else:
-            self.cycle = self._answering = _Cycle()
-
-    def on_body(self, body: bytes) -> None:
-        if self._call is None:
-            super().on_body(body)
-        else:
-            self._chunks.append(body)
-
-    def on_message_complete(self) -> None:
-        call, self._call = self._call, None
-        if call is None:
-            super().on_message_complete()
-            return
-        body = b"".join(self._chunks)
-        self._chunks.clear()
-        call.send = self._send
-        self._desk.service.predictor.submit(call, body)
-
-    def _give_up(self) -> None:
-        if self._call is not None:
-            self._call.send, self._answering.keep_alive = self._send, False
-            self._call.fail(stalled())
-        self.transport.close()
-
-    def _plain_call(self) -> Call | None:
-        if not self.url.startswith(_HOT_PATHS) or self.flow.write_paused:
-            return None
-        if self.cycle is not None and not self.cycle.response_complete:
-            return None
-        parser, headers = self.parser, dict(self.headers)
-        if parser.get_method() != b"POST" or parser.get_http_version() != "1.1" or not parser.should_keep_alive():
-            return None
-        if not _NOT_PLAIN.isdisjoint(headers) or int(headers.get(b"content-length", 0)) > QUICK_BYTES:
-            return None
-        path, _, query = self.url.partition(b"?")
-        if b"%" in path or b"#" in self.url:
-            return None
-        call = Call(self._desk, "POST", path.decode("latin-1"), query, headers)
-        try:
-            call.admit()
-        except CalibrantError:
-            return None  # The ASGI front refuses it without reading its body.
-        return call if call.predicts else None
 
     def _send(self, status: int, headers: Headers, body: bytes) -> None:
-        cycle = self._answering
-        cycle.response_complete = True
-        if self.transport.is_closing():
+        own, transport = self._own, self.transport
+        own.response_complete, self._last_active = True, monotonic()
+        if transport.is_closing():
             return
-        if not cycle.keep_alive:
+        if not own.keep_alive:
             headers.append((b"connection", b"close"))
-        lines = b"".join([b"%b: %b\r\n" % header for header in self.server_state.default_headers + headers])
-        self.transport.writelines((b"%b%bcontent-length: %d\r\n\r\n" % (STATUS_LINE[status], lines, len(body)), body))
-        if not cycle.keep_alive:
-            self.transport.close()
-        self.on_response_complete()
+        lines = b"\r\n".join(map(b": ".join, self.server_state.default_headers + headers))
+        transport.writelines((b"%b%b\r\ncontent-length: %d\r\n\r\n" % (STATUS_LINE[status], lines, len(body)), body))
+        if not own.keep_alive:
+            transport.close()
+        elif self.pipeline:
+            self.on_response_complete()
+
+    def _watch(self) -> None:
+        """Drop a client that has gone quiet. One slow timer does it, where uvicorn would set one for each request."""
+        quiet, patience = monotonic() - self._last_active, self._service.settings.max_silence
+        if self._call is not None and quiet > patience:
+            self._own.keep_alive = False
+            self._call.fail(stalled())
+        elif self.cycle.response_complete and quiet > (self.timeout_keep_alive if self._parser_idle else patience):
+            # After an ASGI answer, uvicorn's own timer counts from the answer, which may have taken long.
+            if self.timeout_keep_alive_task is None:
+                self.transport.close()
+        if not self.transport.is_closing():
+            self._watchdog = self.loop.call_later(max(patience / 2, 0.1), self._watch)

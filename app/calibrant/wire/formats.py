@@ -33,15 +33,15 @@ class Prediction:
 
 
 class Format:
-    """JSON, the default whatever the content type says, so that curl needs no header. One object serves one request."""
+    """JSON, the default whatever the content type says, so that curl needs no header."""
 
     def __init__(self, query: bytes) -> None:
-        self.query = query
+        self._query = query
 
     def decode(self, body: bytes, settings: Settings) -> dict[str, Any]:
         fields = self._fields(body, settings)
-        if self.query:
-            for name, value in read_query(self.query).items():
+        if self._query:
+            for name, value in read_query(self._query).items():
                 if name in fields:
                     raise InvalidRequestError("repeated_field", f"{quoted(name)} is in both the query and the body")
                 fields[name] = value

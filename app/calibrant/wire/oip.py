@@ -50,7 +50,10 @@ class InferRequest(_Message):
 
 
 class OipFormat(Format):
-    """`parameters` holds /predict's other fields. A tensor named `history` is that field; any other is `inputs`."""
+    """`parameters` holds /predict's other fields. A tensor named `history` is that field; any other is `inputs`.
+
+    The answer depends on what the request asked for, so one object serves one request.
+    """
 
     def __init__(self, query: bytes, model: str, header_length: bytes | None) -> None:
         super().__init__(query)
