@@ -158,7 +158,7 @@ class SurrogateJob(Job):
             arrays["outputs"], unfamiliar = correction.apply(inputs, predictions)
             if unfamiliar is not None:
                 rows = unfamiliar.tolist()
-                notice = correction.caution(rows)
+                notice = correction.caution()
                 warnings.append({"code": notice.code, "message": notice.message, "rows": rows, "n_rows": len(rows)})
             if self.level is not None:
                 arrays["lower"], arrays["upper"], notices = correction.bounds(

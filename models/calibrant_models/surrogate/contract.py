@@ -71,9 +71,9 @@ class Correction(Calibration, kind="surrogate"):
         """
         return self.mapping(inputs, predictions), self.region.outside(inputs)
 
-    def caution(self, rows: list[int]) -> Notice:
+    def caution(self) -> Notice:
         """The warning for the rows that `apply` picked out."""
-        return self.region.caution(rows)
+        return self.region.caution()
 
     def bounds(
         self, inputs: Array, predictions: Array, outputs: Array, level: float, joint: bool

@@ -10,7 +10,6 @@ from calibrant_models.arrays import Array, namespace
 from calibrant_models.method import Notice
 from calibrant_models.parts import Part
 from calibrant_models.surrogate.source import SourceMoments, spread_evenly
-from calibrant_models.surrogate.wording import listing
 
 FAMILIAR_SHARE = 0.99
 MAX_ROWS = 4096
@@ -66,18 +65,18 @@ class Region(Part, kind="region"):
         """1 for rows inside; outside, the squared distance in radii, which is how a linear fit's error grows."""
         return self._distance(inputs).clip(1, 1e24) ** 0.5
 
-    def caution(self, rows: list[int]) -> Notice:
+    def caution(self) -> Notice:
         return Notice(
             "extrapolation",
-            f"inputs: outside the range of {self.seen} in {listing('row', rows)}. Outputs and bounds there are less "
-            "reliable: calibrate with solved cases, inputs included, from that range.",
+            f"inputs: some rows lie outside the range of {self.seen}, so their outputs are less reliable. "
+            "Calibrate with solved cases, inputs included, from that range.",
         )
 
     def _distance(self, inputs: Array) -> Array:
         squares = inputs * self.gain
         squares -= self.shift
         squares *= squares
-        return (squares[:, None] @ squares[:, :, None])[:, 0, 0]
+        return namespace(inputs).linalg.vecdot(squares, squares)
 
 
 def _source_spread(source: SourceMoments) -> Tensor:

@@ -32,6 +32,7 @@ class SourceMoments(Part, kind="source-moments"):
 
     `scale` is each output's standard deviation or, where `varying` is false, its magnitude (1 if that is 0).
     The outputs' correlation is R = axes diag(variances) axesᵀ, with zero rows for the constant ones.
+    `sensitivity` (p, d) is the least-squares slope of standardised outputs on standardised inputs, if small enough.
     """
 
     n_samples: int
@@ -46,6 +47,7 @@ class SourceMoments(Part, kind="source-moments"):
     sample_inputs: Array
     sample_outputs: Array
     sample_predictions: Array
+    sensitivity: Array | None = None
 
     @classmethod
     def measure(cls, inputs: Tensor, outputs: Tensor, predictions: Tensor) -> Self:
@@ -54,7 +56,8 @@ class SourceMoments(Part, kind="source-moments"):
         varying, input_varying = varies(outputs) & ~_solver_noise(outputs, predictions), varies(inputs)
         mean, scale = _column_moments(outputs, varying)
         input_mean, input_scale = _column_moments(inputs, input_varying)
-        variances, axes = leading_axes((outputs - mean).mul_(varying / scale), MAX_VALUES // width)
+        standard = (outputs - mean).mul_(varying / scale)
+        variances, axes = leading_axes(standard, MAX_VALUES // width)
         limit = min(MAX_SAMPLE_ROWS, MAX_VALUES // max(width, inputs.shape[1]))
         sample = spread_evenly(count, limit, outputs.device)
         return cls(
@@ -70,11 +73,22 @@ class SourceMoments(Part, kind="source-moments"):
             sample_inputs=inputs[sample],
             sample_outputs=outputs[sample],
             sample_predictions=predictions[sample],
+            sensitivity=_sensitivity((inputs - input_mean).mul_(input_varying / input_scale), standard),
         )
 
     def correlation(self) -> Array:
         """R as a dense (d, d) matrix."""
         return (self.axes * self.variances) @ self.axes.T
+
+
+def _sensitivity(inputs: Tensor, outputs: Tensor) -> Tensor | None:
+    width = inputs.shape[1]
+    if width * max(width, outputs.shape[1]) > MAX_VALUES:
+        return None
+    gram = inputs.T @ inputs
+    gram.diagonal().add_(1.0)
+    slopes: Tensor = torch.linalg.solve(gram, inputs.T @ outputs)
+    return slopes.contiguous()
 
 
 def _solver_noise(outputs: Tensor, predictions: Tensor) -> Tensor:
