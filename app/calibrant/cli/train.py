@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from calibrant.cli.files import read_file
 from calibrant.cli.installing import add_source_options, model_folder, read_source, reporting, training_progress
 from calibrant.cli.options import read_settings
+from calibrant.cli.terminal import print_note
 from calibrant.columns import match_columns
 from calibrant.errors import InvalidRequestError
 
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("training").add_argument
     add("--seed", type=int, help="seed of the validation split, weights and batches (default: 0)")
     add("--steps", type=int, help="optimiser steps in all (default: by the data's size)")
-    add("--hidden", type=widths, metavar="W,W", help="widths of the hidden layers (default: 128,128)")
+    add("--hidden", type=widths, metavar="W,W", help="widths of the hidden layers (default: 128,128,128)")
     add(
         "--skip", choices=["auto", "off", "linear", "cubic"], help="the closed-form term beside the MLP (default: auto)"
     )
@@ -68,6 +69,8 @@ def _train_surrogate(arguments: argparse.Namespace, folder: Path, options: "Trai
     with training_progress(folder.name) as progress:
         fit = train_surrogate(folder, inputs, outputs, options, device, progress)
     print(f"Error on {fit.held_out:,} validation rows: {fit.error:.3g} standard deviations (skip: {fit.skip})")
+    for warning in fit.warnings:
+        print_note(f"warning: {warning.message}")
 
 
 def _train_encoder(arguments: argparse.Namespace, folder: Path, options: "TrainingOptions") -> None:

@@ -107,6 +107,8 @@ class Grid:
             voltage = self._balance(voltage, power, regulating)
 
         flows = voltage[:, self.lines[:, 0]] * np.conj(voltage @ self._line_admittance.T)
+        # A line to a bus that draws nothing carries nothing, whatever the tolerance leaves on it.
+        flows[abs(flows.real) < 10 * _TOLERANCE] = 0
         # Twelve decimals are finer than the solution, and make a regulated voltage exactly constant.
         return np.c_[abs(voltage), np.angle(voltage, deg=True), flows.real * self._base].round(12)
 

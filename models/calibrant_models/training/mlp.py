@@ -2,46 +2,36 @@
 
 import copy
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from calibrant_models.hosting.network import Dense
+from calibrant_models.method import Notice
 from calibrant_models.training.options import TrainingOptions
-from calibrant_models.training.skips import row_error
+from calibrant_models.training.spaces import Split, row_error
 from calibrant_models.whitening import AnchoredWhitening, auxiliary_loss, fold
 
 BATCH_ROWS = 256
-_LEARNING_RATE = 0.02
+_LEARNING_RATE = 0.01
 _CHECKS = 25
-
-
-@dataclass(frozen=True)
-class Split:
-    """Inputs (n, p) and targets (n, d) to learn from, and a held-out pair to choose by."""
-
-    inputs: Tensor
-    targets: Tensor
-    held_inputs: Tensor
-    held_targets: Tensor
 
 
 class Mlp(nn.Module):
     """SiLU layers with a readout that starts at zero. `bypass` adds a linear term, so they need not learn one."""
 
-    def __init__(self, inputs: int, outputs: int, bypass: bool, options: TrainingOptions, generator: torch.Generator):
+    def __init__(self, inputs: int, outputs: int, options: TrainingOptions, bypass: bool, dropout: float) -> None:
         super().__init__()
         self.layers = nn.Sequential()
         for before, after in pairwise((inputs, *options.hidden)):
             # Biases spread the first layer's bends over the inputs' range.
-            self.layers.append(_linear(before, after, before**-0.5, 0.0 if self.layers else 0.5, generator))
+            self.layers.append(_linear(before, after, before**-0.5, 0.0 if self.layers else 0.5))
             if options.whiten_layers:
                 self.layers.append(AnchoredWhitening(after, min_fidelity=options.min_fidelity))
-            self.layers.append(nn.SiLU())
-        self.layers.append(_linear(options.hidden[-1], outputs, 0.0, 0.0, generator))
+            self.layers.extend([nn.SiLU(), nn.Dropout(dropout)])
+        self.layers.append(_linear(options.hidden[-1], outputs, 0.0, 0.0))
         self.bypass = nn.Parameter(torch.zeros(inputs, outputs)) if bypass else None
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -53,10 +43,17 @@ class Mlp(nn.Module):
         layers = [layer for layer in fold(self.layers).modules() if isinstance(layer, nn.Linear)]
         return [Dense(weight=layer.weight.detach().double().T, bias=layer.bias.detach().double()) for layer in layers]
 
+    def missed_floors(self) -> Iterator[Notice]:
+        reports = [layer.report() for layer in self.layers if isinstance(layer, AnchoredWhitening)]
+        for number, report in enumerate(reports, 1):
+            if not report.holds:
+                yield Notice(
+                    "infeasible_fidelity",
+                    f"hidden layer {number} cannot meet the fidelity floor, and has {report.min_fidelity:.4f} instead",
+                )
 
-def descend(
-    mlp: Mlp, data: Split, steps: int, decay: float, generator: torch.Generator, advance: Callable[[int], None]
-) -> float:
+
+def descend(mlp: Mlp, data: Split, steps: int, decay: float, advance: Callable[[int], None]) -> float:
     """Run AdamW, and leave `mlp` at its best held-out checkpoint. Returns the share of the run that came before it.
 
     The loss is the logarithm of the mean square, whose gradient keeps its size as the error falls by orders.
@@ -70,7 +67,7 @@ def descend(
     best, best_step, best_state = _held_out_error(mlp, data), 0, copy.deepcopy(mlp.state_dict())
     for span in torch.arange(steps).split(math.ceil(steps / _CHECKS)):
         mlp.train()
-        batches = _batches(len(data.inputs), len(span), generator).to(data.inputs.device)
+        batches = _batches(len(data.inputs), len(span)).to(data.inputs.device)
         for step, batch in zip(span.tolist(), batches, strict=True):
             for group in optimizer.param_groups:
                 group["lr"] = rate * min((step + 1) / 50, 1) * (1 - step / steps)
@@ -86,17 +83,17 @@ def descend(
     return best_step / steps
 
 
-def _linear(inputs: int, outputs: int, weight_std: float, bias_std: float, generator: torch.Generator) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs, device="meta")  # which leaves the global generator alone
-    layer.weight = nn.Parameter(weight_std * torch.randn(outputs, inputs, generator=generator))
-    layer.bias = nn.Parameter(bias_std * torch.randn(outputs, generator=generator))
+def _linear(inputs: int, outputs: int, weight_std: float, bias_std: float) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.normal_(layer.weight, std=weight_std)
+    nn.init.normal_(layer.bias, std=bias_std)
     return layer
 
 
-def _batches(rows: int, count: int, generator: torch.Generator) -> Tensor:
+def _batches(rows: int, count: int) -> Tensor:
     """Row indices (count, batch), going through the rows in shuffled passes."""
     size = min(rows, BATCH_ROWS)
-    passes = [torch.randperm(rows, generator=generator) for _ in range(math.ceil(count * size / rows))]
+    passes = [torch.randperm(rows) for _ in range(math.ceil(count * size / rows))]
     return torch.cat(passes)[: count * size].reshape(count, size)
 
 

@@ -16,7 +16,7 @@ class TrainingOptions(BaseModel):
 
     seed: int = Field(default=0, ge=0, lt=2**63)
     steps: int | None = Field(default=None, ge=1)
-    hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(default=(128, 128), min_length=1, max_length=16)
+    hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(default=(128,) * 3, min_length=1, max_length=16)
     skip: Literal["auto", "off", "linear", "cubic"] = "auto"
     targets: Literal["standardized", "zca", "anchored"] = "standardized"
     epsilon: float = Field(default=1e-3, gt=0, le=100)

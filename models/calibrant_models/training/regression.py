@@ -1,5 +1,6 @@
 """Training a surrogate: a closed-form skip plus an MLP on its residual, chosen on a validation split."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from calibrant_models.hosting.install import install_surrogate
 from calibrant_models.hosting.network import Dense, Network, Powers
 from calibrant_models.hosting.runtime import CPU
 from calibrant_models.hosting.source_data import Columns, check_paired
-from calibrant_models.training.mlp import Split
+from calibrant_models.method import Notice
 from calibrant_models.training.options import DEFAULTS, Progress, TrainingOptions
 from calibrant_models.training.search import Candidate, Search
-from calibrant_models.training.spaces import Standardized, choose_targets
+from calibrant_models.training.spaces import Split, Standardized, choose_targets
+from calibrant_models.whitening import FidelityWarning
 
 _FEWEST_ROWS = 8
 
@@ -27,6 +29,7 @@ class Regression:
     skip: str
     error: float
     held_out: int
+    warnings: tuple[Notice, ...]
 
 
 def train_surrogate(
@@ -57,15 +60,17 @@ def fit_network(
     x, y = Standardized.of(inputs, device), Standardized.of(outputs, device)
     targets, colouring = choose_targets(y.rows, options)
 
-    generator = torch.Generator().manual_seed(options.seed)
     held_count = min(max(count // 12, min(count // 4, 48)), 2000)
-    held, learned = torch.randperm(count, generator=generator).to(device).split([held_count, count - held_count])
-    data = Split(x.rows[learned], targets[learned], x.rows[held], targets[held])
-    best = Search(data, options, generator, progress).best()
+    # Only the chosen network's fidelity is worth a warning, and it is in the result.
+    quietly = warnings.catch_warnings(action="ignore", category=FidelityWarning)
+    with quietly, torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(options.seed)
+        held, learned = torch.randperm(count).to(device).split([held_count, count - held_count])
+        best = Search(Split(x.rows[learned], targets[learned], x.rows[held], targets[held]), options, progress).best()
 
     network = _assemble(best, x, y, colouring)
     error = y.error(network(inputs.rows[held.cpu()].to(device)), outputs.rows[held.cpu()].to(device))
-    return Regression(network.to(CPU), best.recipe.skip, error, held_count)
+    return Regression(network.to(CPU), best.recipe.skip, error, held_count, best.warnings)
 
 
 def _assemble(best: Candidate, x: Standardized, y: Standardized, colouring: Tensor | None) -> Network:

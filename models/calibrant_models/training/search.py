@@ -1,4 +1,4 @@
-"""Choosing a skip, an input metric and a weight decay by short trials, then training the winner for longer."""
+"""Choosing a recipe by short trials, then training the winner for longer."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -8,16 +8,21 @@ from torch import Tensor
 
 from calibrant_models.hosting.network import Dense
 from calibrant_models.linalg import principal_axes
-from calibrant_models.training.mlp import BATCH_ROWS, Mlp, Split, descend
+from calibrant_models.method import Notice
+from calibrant_models.training.mlp import BATCH_ROWS, Mlp, descend
 from calibrant_models.training.options import Progress, TrainingOptions
-from calibrant_models.training.skips import Skip, cubic_skip, response_directions, ridge, row_error
-from calibrant_models.training.spaces import leading_axes
+from calibrant_models.training.skips import Skip, Skips
+from calibrant_models.training.spaces import Split, leading_axes, row_error
 
-_MOST_SKIP_ROWS = 20_000
-_TRIALS, _FINAL_LENGTH = 6, 4  # the last run is as long as that many trials
-_DECAY, _DECAY_FACTOR = 0.3, 6.0
+# A trial gets a tenth of the steps, and the last run whatever the trials leave.
+_TRIAL_SHARE = 10
+# In measured data a held-out row is often a near copy of a training row, which flatters a model that memorises.
+# So a recipe without dropout must cut the error of those with it by this factor.
+_MARGIN = 1.1
+# The cubic skip is tried if it cuts the linear one's error by the first factor, and is not questioned past the second.
+_CUBIC_PROMISING, _CUBIC_DECISIVE = 1.25, 10.0
 # The work of a default run, in multiply-adds of forward passes. A step's fixed cost counts as `_STEP_OVERHEAD` of them.
-_WORK, _STEP_OVERHEAD = 2.5e11, 6e6
+_WORK, _STEP_OVERHEAD = 2.8e11, 6e6
 
 
 @dataclass(frozen=True)
@@ -25,80 +30,84 @@ class Recipe:
     """`focused` shows the MLP the inputs weighted by how much the linear fit's outputs respond to them."""
 
     skip: str
-    focused: bool
-    decay: float = _DECAY
+    focused: bool = False
+    decay: float = 0.25
+    dropout: float = 0.0
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A trained recipe: a skip that includes the MLP's linear term, and the MLP's layers, readout last, in float64."""
+    """A trained recipe: a skip that includes the MLP's linear term, and the MLP's layers, readout last, in float64.
+
+    A run is `improving` if its held-out error was least near its end. One that peaked early was overfitting.
+    """
 
     recipe: Recipe
     skip: Skip
     layers: list[Dense]
     error: float
     improving: bool
+    warnings: tuple[Notice, ...]
+
+    def score(self) -> float:
+        return self.error if self.recipe.dropout else self.error * _MARGIN
 
 
 class Search:
-    """Fits float64 data on its own device."""
+    """Fits float64 data on its own device, drawing on torch's global generator."""
 
-    def __init__(self, data: Split, options: TrainingOptions, generator: torch.Generator, progress: Progress) -> None:
-        self._data, self._options, self._generator, self._progress = data, options, generator, progress
+    def __init__(self, data: Split, options: TrainingOptions, progress: Progress) -> None:
+        self._data, self._options, self._progress = data, options, progress
+        self._skips = Skips(data)
         self._steps, self._done = options.steps or _default_steps(data, options), 0
 
-        inputs, targets = data.inputs[:_MOST_SKIP_ROWS], data.targets[:_MOST_SKIP_ROWS]
-        self._skips = {
-            "off": Skip(Dense(weight=inputs.new_zeros(inputs.shape[1], targets.shape[1]), bias=targets.mean(0)))
-        }
-        self._directions = inputs[:0].T
-        if options.skip != "off":
-            self._skips["linear"] = linear = Skip(ridge(inputs, targets))
-            self._directions = response_directions(inputs, linear.linear.weight)
-        if options.skip in ("auto", "cubic"):
-            held_out = data.held_inputs, data.held_targets
-            self._skips["cubic"] = cubic_skip(inputs, targets, self._directions, linear, held_out)
-
     def best(self) -> Candidate:
-        length = max(1, self._steps // (_TRIALS + _FINAL_LENGTH))
-        best = min((self._train(recipe, length) for recipe in self._recipes()), key=_error)
-        # A run that peaked early was overfitting, so it has no use for less decay.
-        decays = [_DECAY * _DECAY_FACTOR, _DECAY / _DECAY_FACTOR if best.improving else _DECAY * _DECAY_FACTOR**2]
-        best = min([best, *(self._train(replace(best.recipe, decay=decay), length) for decay in decays)], key=_error)
-        if best.improving and self._done < self._steps:
-            best = min(best, self._train(best.recipe, self._steps - self._done), key=_error)
+        length = max(1, self._steps // _TRIAL_SHARE)
+        best = min((self._train(recipe, length) for recipe in self._recipes()), key=Candidate.score)
+        exact = best.improving and not best.recipe.dropout
+        retried = self._train(replace(best.recipe, decay=best.recipe.decay * (0.15 if exact else 3)), length)
+        best = min(best, retried, key=Candidate.score)
+        if best.improving and (left := self._steps - self._done) > length:
+            # Decay adds up over a run, so a longer one needs less of it, unless it is what holds off the noise.
+            recipe = replace(best.recipe, decay=best.recipe.decay * ((length / left) ** 0.5 if exact else 1))
+            best = min(best, self._train(recipe, left), key=Candidate.score)
         self._progress(1.0)
         return best
 
     def _recipes(self) -> list[Recipe]:
-        if (skip := self._options.skip) != "auto":
-            return [Recipe(skip, False)] + [Recipe(skip, True)] * (skip != "off")
-        data = self._data
-        errors = {
-            name: float(row_error(skip(data.held_inputs) - data.held_targets)) for name, skip in self._skips.items()
-        }
-        # Powers extrapolate faster than anything else here, so a narrow win is not worth their risk.
-        if errors["cubic"] < 0.1 * errors["linear"]:
-            return [Recipe("cubic", True), Recipe("cubic", False)]
-        recipes = [Recipe("linear", True), Recipe("linear", False), Recipe("off", False)]
-        return recipes + [Recipe("cubic", True)] * (errors["cubic"] < 0.8 * errors["linear"])
+        """Recipes for exact data, as from a simulator, and recipes with dropout for noisy data."""
+        skip = self._options.skip
+        if skip == "auto" and self._skips.cubic_gain > _CUBIC_DECISIVE:
+            return [Recipe("cubic", focused=True), Recipe("cubic")]
+        if skip == "off":
+            return [Recipe("off"), Recipe("off", decay=0.7, dropout=0.3)]
+        chosen = "linear" if skip == "auto" else skip
+        recipes = [Recipe(chosen, focused=True), Recipe(chosen), Recipe(chosen, decay=2.0, dropout=0.3)]
+        if skip == "auto":
+            recipes.append(Recipe("off", decay=0.7, dropout=0.3))
+            if self._skips.cubic_gain > _CUBIC_PROMISING:
+                recipes.append(Recipe("cubic", focused=True))
+        return recipes
 
     def _train(self, recipe: Recipe, steps: int) -> Candidate:
         """Train an MLP on the skip's residual, scaled and reduced to as many axes as its last layer can span."""
-        data, skip = self._data, self._skips[recipe.skip]
+        data, skip = self._data, self._skips.named(recipe.skip)
         residual, held_residual = data.targets - skip(data.inputs), data.held_targets - skip(data.held_inputs)
         axes = leading_axes(residual, self._options.hidden[-1])
         scale = (residual @ axes).square().mean().sqrt().clamp_min(1e-12)
-        metric = _Metric(self._directions if recipe.focused else self._directions[:, :0])
+        metric = _Metric(self._skips.directions if recipe.focused else data.inputs[:0].T)
         parts = metric(data.inputs), residual @ axes / scale, metric(data.held_inputs), held_residual @ axes / scale
         scaled = Split(*(part.float() for part in parts))
 
-        mlp = Mlp(data.inputs.shape[1], axes.shape[1], recipe.skip != "off", self._options, self._generator)
-        peak = descend(mlp.to(axes.device), scaled, steps, recipe.decay, self._generator, self._advance)
+        mlp = Mlp(data.inputs.shape[1], axes.shape[1], self._options, recipe.skip != "off", recipe.dropout)
+        peak = descend(mlp.to(axes.device), scaled, steps, recipe.decay, self._advance)
 
         restore = scale * axes.T
         with torch.no_grad():
-            error = float(row_error(mlp(scaled.held_inputs).double() @ restore - held_residual))
+            answer = mlp(scaled.held_inputs).double()
+            # The MLP's noise is on the scale of the worst outputs. One that the skip fits far better is left to it.
+            restore *= (answer @ restore - held_residual).abs().mean(0) < 2 * held_residual.abs().mean(0)
+            error = float(row_error(answer @ restore - held_residual))
             weight = skip.linear.weight
             if mlp.bypass is not None:
                 weight = weight + metric(mlp.bypass.double().T).T @ restore
@@ -109,7 +118,7 @@ class Search:
             Dense(weight=readout.weight @ restore, bias=readout.bias @ restore),
         ]
         merged = Skip(Dense(weight=weight, bias=skip.linear.bias), skip.powers)
-        return Candidate(recipe, merged, layers, error, improving=peak > 0.7)
+        return Candidate(recipe, merged, layers, error, peak > 0.7, tuple(mlp.missed_floors()))
 
     def _advance(self, steps: int) -> None:
         self._done += steps
@@ -137,8 +146,4 @@ def _default_steps(data: Split, options: TrainingOptions) -> int:
     outputs = min(data.targets.shape[1], options.hidden[-1])
     weights = inputs * outputs + sum(before * after for before, after in pairwise((inputs, *options.hidden, outputs)))
     affordable = _WORK * max(1, rows / 4000) ** 0.5 / (weights * min(rows, BATCH_ROWS) + _STEP_OVERHEAD)
-    return int(max(1000, min(affordable, 200 * rows**0.5)))
-
-
-def _error(candidate: Candidate) -> float:
-    return candidate.error
+    return int(max(1000, min(affordable, 160 * rows**0.5)))

@@ -5,17 +5,20 @@ of a power line grow with the square of its flow. So the cubic skip adds the squ
 predictions. On IEEE-118 that takes a third of a second, and leaves a tenth of the error of a tuned MLP.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from calibrant_models.hosting.network import Dense, Powers
 from calibrant_models.linalg import principal_axes
+from calibrant_models.training.spaces import Split
 
-_MOST_DIRECTIONS = 512
+_MOST_ROWS, _MOST_DIRECTIONS = 20_000, 512
 _ROWS_PER_DIRECTION = 6
 _MOST_REACH = 10.0
+_EXACT = 1e-6  # in standard deviations, which is about what float32 resolves
 
 
 @dataclass(frozen=True)
@@ -50,49 +53,70 @@ def ridge(features: Tensor, targets: Tensor) -> Dense:
     return Dense(weight=weight, bias=target_mean - feature_mean @ weight)
 
 
-def response_directions(inputs: Tensor, weight: Tensor) -> Tensor:
-    """Directions (p, k) along which a linear fit's outputs respond, scaled so that inputs (n, p) have unit spread.
+class Skips:
+    """The skips for one split, each fitted when it is first needed."""
 
-    Where there are more outputs than the rows can support, it keeps those that are least alike.
-    """
-    projections = (inputs - inputs.mean(0)) @ weight
-    lengths = projections.norm(dim=0)
-    live = lengths > 1e-6 * lengths.max()
-    units = projections[:, live] / lengths[live]
-    directions = weight[:, live] / lengths[live] * len(inputs) ** 0.5
-    count = min(_MOST_DIRECTIONS, len(inputs) // _ROWS_PER_DIRECTION + 1)
-    return directions if directions.shape[1] <= count else directions[:, _least_alike(units[:512], count)]
+    def __init__(self, data: Split) -> None:
+        self._data = replace(data, inputs=data.inputs[:_MOST_ROWS], targets=data.targets[:_MOST_ROWS])
+        self._room = min(_MOST_DIRECTIONS, len(self._data.inputs) // _ROWS_PER_DIRECTION + 1)
 
+    def named(self, name: str) -> Skip:
+        if name == "off":
+            inputs, targets = self._data.inputs, self._data.targets
+            return Skip(Dense(weight=inputs.new_zeros(inputs.shape[1], targets.shape[1]), bias=targets.mean(0)))
+        # If the powers cut the error by a factor ρ, the series converges about that fast, and can be trusted to √ρ
+        # times the training range. Noisy data and data with kinks get little more than the range itself.
+        return self._linear if name == "linear" else self._cubic(min(max(self.cubic_gain, 1) ** 0.5, _MOST_REACH))
 
-def cubic_skip(
-    inputs: Tensor, targets: Tensor, directions: Tensor, linear: Skip, held_out: tuple[Tensor, Tensor]
-) -> Skip:
-    """The ridge fit on the inputs and on the squares and cubes of their projections onto `directions` (p, k).
+    @cached_property
+    def directions(self) -> Tensor:
+        """Directions (p, k) along which the linear fit's outputs respond, scaled so that the inputs have unit spread.
 
-    Powers are clipped to straight lines at some reach beyond the training range. If they cut the linear fit's held-out
-    error by a factor ρ, the series converges about that fast, so the reach is √ρ times the range. Noisy data and data
-    with kinks get no more than the range itself.
-    """
-    projections = inputs @ directions
-    # Dividing by 3 keeps the higher powers small, and so more strongly penalised than the linear terms.
-    thirds = projections / 3
-    fit = ridge(torch.cat([inputs, thirds**2, thirds**3], 1), targets)
-    weight, squares, cubes = fit.weight.split([inputs.shape[1], *2 * [directions.shape[1]]])
-    extent = projections.abs().amax(0)
+        Where there are more outputs than the rows can support, it keeps those that are least alike.
+        """
+        inputs, weight = self._data.inputs, self._linear.linear.weight
+        projections = inputs @ weight
+        spread = projections.std(0)
+        live = spread > 1e-6 * spread.max()
+        directions = weight[:, live] / spread[live]
+        if directions.shape[1] <= self._room:
+            return directions
+        return directions[:, _least_alike(projections[:512, live], self._room)]
 
-    def clipped_at(reach: Tensor) -> Skip:
-        ratio = reach[:, None] / 3
-        powers = Powers(directions=directions / reach, squares=squares * ratio**2, cubes=cubes * ratio**3)
+    @cached_property
+    def cubic_gain(self) -> float:
+        """The factor by which the powers cut the linear fit's held-out error.
+
+        It is the median over the outputs, so that a few which are only rounding noise cannot hide it.
+        """
+        rows, truth = self._data.held_inputs, self._data.held_targets
+        before, after = ((skip(rows) - truth).abs().mean(0) for skip in (self._linear, self._cubic(_MOST_REACH)))
+        # An output that is linear or constant has nothing to gain, and gets no say.
+        return float((before / after)[before > _EXACT].median().nan_to_num(1))
+
+    @cached_property
+    def _linear(self) -> Skip:
+        return Skip(ridge(self._data.inputs, self._data.targets))
+
+    @cached_property
+    def _cubic_fit(self) -> tuple[Tensor, Dense]:
+        """The directions of the powers, and the ridge fit on the inputs, the squares and the cubes, in that order."""
+        inputs, directions = self._data.inputs, self.directions
+        if sum(directions.shape) <= self._room:
+            directions = torch.cat([directions, torch.eye(len(directions)).to(inputs)[:, inputs.std(0) > 0]], 1)
+        # Dividing by 3 keeps the higher powers small, and so more strongly penalised than the linear terms.
+        directions = directions / 3
+        projections = inputs @ directions
+        return directions, ridge(torch.cat([inputs, projections**2, projections**3], 1), self._data.targets)
+
+    def _cubic(self, reach: float) -> Skip:
+        """The cubic fit, with its powers continued as straight lines beyond `reach` times the training range."""
+        directions, fit = self._cubic_fit
+        inputs, count = directions.shape
+        weight, squares, cubes = fit.weight.split([inputs, count, count])
+        ends = reach * (self._data.inputs @ directions).abs().amax(0, keepdim=True)
+        powers = Powers(directions=directions / ends, squares=squares * ends.T**2, cubes=cubes * ends.T**3)
         return Skip(Dense(weight=weight, bias=fit.bias), powers)
-
-    rows, truth = held_out
-    before, after = (row_error(skip(rows) - truth) for skip in (linear, clipped_at(_MOST_REACH * extent)))
-    return clipped_at(extent * (before / after).nan_to_num(1).sqrt().clamp(1, _MOST_REACH))
-
-
-def row_error(misses: Tensor) -> Tensor:
-    """The mean length of the rows. Choices are made on it, since a few rare rows would decide a mean square."""
-    return misses.norm(dim=1).mean()
 
 
 def _least_alike(columns: Tensor, count: int) -> Tensor:

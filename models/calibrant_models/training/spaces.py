@@ -43,6 +43,21 @@ class Standardized:
         return float(((predicted - true) * self.gain)[:, self.gain > 0].square().mean().sqrt())
 
 
+@dataclass(frozen=True)
+class Split:
+    """Inputs (n, p) and targets (n, d) to learn from, and a held-out pair to choose by."""
+
+    inputs: Tensor
+    targets: Tensor
+    held_inputs: Tensor
+    held_targets: Tensor
+
+
+def row_error(misses: Tensor) -> Tensor:
+    """The mean length of the rows. Choices are made on it, since a few rare rows would decide a mean square."""
+    return misses.norm(dim=1).mean()
+
+
 def choose_targets(outputs: Tensor, options: TrainingOptions) -> tuple[Tensor, Tensor | None]:
     """Targets t (n, k) for standardised outputs z (n, d), and the (k, d) matrix with z = t·matrix, or None if t = z."""
     width = outputs.shape[1]
