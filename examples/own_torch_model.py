@@ -30,11 +30,17 @@ torch.manual_seed(0)
 network = torch.nn.Sequential(torch.nn.Linear(2, 32), torch.nn.Tanh(), torch.nn.Linear(32, 2))
 source_inputs, source_outputs = run_pump(500)
 x, y = (torch.tensor(rows, dtype=torch.float32) for rows in (source_inputs, source_outputs))
-optimiser = torch.optim.Adam(network.parameters(), lr=0.02)
-for _ in range(500):
+optimiser = torch.optim.LBFGS(network.parameters(), max_iter=200, line_search_fn="strong_wolfe")
+
+
+def training_loss():
     optimiser.zero_grad()
-    torch.nn.functional.mse_loss(network(x), y).backward()
-    optimiser.step()
+    loss = torch.nn.functional.mse_loss(network(x), y)
+    loss.backward()
+    return loss.detach()
+
+
+optimiser.step(training_loss)
 
 with TemporaryDirectory() as scratch:
     file, models = Path(scratch, "pump.pt2"), Path(scratch, "models")

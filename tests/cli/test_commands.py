@@ -67,7 +67,7 @@ def save(path, values, names, **options):
 
 
 def parse(text):
-    return pd.read_csv(io.StringIO(text), float_precision="round_trip")
+    return pd.read_csv(io.StringIO(text))
 
 
 def test_calibrate_predict_and_evaluate(run, toy):

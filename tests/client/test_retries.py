@@ -18,7 +18,7 @@ BUSY = (503, {}, {"error": {"code": "overloaded", "message": "try later"}})
 
 
 class Scripted(BaseHTTPRequestHandler):
-    """Gives the server's next answer: (status, headers, body), "drop" or "stall"."""
+    """Gives the server's next answer: (status, headers, body), raw bytes, "drop" or "stall"."""
 
     protocol_version = "HTTP/1.1"
 
@@ -28,6 +28,8 @@ class Scripted(BaseHTTPRequestHandler):
         answer = self.server.script.pop(0)
         if answer == "stall":
             self.server.released.wait(30)
+        elif isinstance(answer, bytes):
+            self.wfile.write(answer)
         elif answer != "drop":
             status, headers, body = answer
             body = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -81,6 +83,31 @@ def test_a_connection_that_was_closed_while_idle_costs_no_retry(server):
     with Client(server.url, retries=0) as client:
         assert client.delete("m", "d") == client.delete("m", "d")
     assert len(server.seen) == 2
+
+
+BODY = json.dumps(DELETED[2]).encode()
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n%x\r\n%b\r\n0\r\n\r\n"
+        % (len(BODY) - 1, BODY[1:]),
+        b"HTTP/1.0 200 OK\r\nServer: old\r\n\r\n" + BODY,
+        b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(BODY), BODY),
+    ],
+    ids=["chunked", "until closed", "interim"],
+)
+def test_a_proxy_may_frame_the_answer_in_any_way(server, delete, raw):
+    server.script = [raw]
+    assert delete(server.url, retries=0).json == DELETED[2]
+
+
+@pytest.mark.parametrize("raw", [b"HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n" + BODY, b"-ERR not HTTP\r\n"])
+def test_a_cut_or_garbled_answer_is_not_taken_for_a_result(server, delete, raw):
+    server.script = [raw] * 2
+    with pytest.raises(calibrant.UnavailableError, match="cannot reach"):
+        delete(server.url, retries=0)
 
 
 def test_retries_end_with_the_services_error(server, delete):
