@@ -1,10 +1,12 @@
 """The one table from what the maths, the store and the device raise to the error that users get."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from torch import OutOfMemoryError
+
 from calibrant.errors import CalibrantError, ConflictError, InvalidRequestError, NotFoundError, UnavailableError
+from calibrant_models.errors import InvalidInputError
 from calibrant_store import errors as store
 
 _STORE: dict[type[Exception], tuple[type[CalibrantError], str]] = {
@@ -23,16 +25,10 @@ def translate(error: BaseException) -> CalibrantError | None:
     for cause, (kind, code) in _STORE.items():
         if isinstance(error, cause):
             return kind(code, str(error))
-    # Commands that never load torch cannot have raised these, and must not pay for its import.
-    if "calibrant_models" in sys.modules:
-        from torch import OutOfMemoryError
-
-        from calibrant_models.errors import InvalidInputError
-
-        if isinstance(error, InvalidInputError):
-            return InvalidRequestError(error.code, error.message)
-        if isinstance(error, OutOfMemoryError | MemoryError):
-            return UnavailableError("out_of_memory", "the device ran out of memory: retry, or send fewer rows")
+    if isinstance(error, InvalidInputError):
+        return InvalidRequestError(error.code, error.message)
+    if isinstance(error, OutOfMemoryError | MemoryError):
+        return UnavailableError("out_of_memory", "the device ran out of memory: retry, or send fewer rows")
     return None
 
 

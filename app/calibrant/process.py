@@ -13,6 +13,7 @@ from calibrant.settings import Settings
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "color_message"}
 # A prediction takes the GIL several times, and waits this long each time if a fit's thread holds it.
 _SWITCH_SECONDS = 0.0005
+_KEPT_BLOCK_BYTES = 2**24
 
 
 class _JsonLines(logging.Formatter):
@@ -39,3 +40,6 @@ def prepare_process(settings: Settings) -> None:
     threadpool_limits(1, "blas")
     torch.set_num_threads(settings.fit_threads)
     sys.setswitchinterval(_SWITCH_SECONDS)
+    # glibc keeps freed blocks up to the size of the largest that it has seen freed. Without this, it maps and unmaps
+    # every large request's buffers, and the page faults cost a sixth of the request.
+    bytes(_KEPT_BLOCK_BYTES)

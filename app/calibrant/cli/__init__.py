@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from calibrant.errors import CalibrantError
-from calibrant.faults import translated
 
 # Name: module, summary. Only the chosen module is imported, which keeps `--help` quick.
 _COMMANDS = {
@@ -40,16 +39,25 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.set_defaults(run=module.run)
     arguments = parser.parse_args(words)
     try:
-        with translated():
-            arguments.run(arguments)
+        arguments.run(arguments)
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (CalibrantError, OSError) as error:
-        line = "".join(letter if letter.isprintable() else " " for letter in str(error))
-        print(f"calibrant: {line}", file=sys.stderr)
-        return 1
+        return _report(error)
+    except Exception as error:
+        from calibrant.faults import translate  # It imports torch, which most commands never need.
+
+        if (known := translate(error)) is None:
+            raise
+        return _report(known)
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _report(error: Exception) -> int:
+    line = "".join(letter if letter.isprintable() else " " for letter in str(error))
+    print(f"calibrant: {line}", file=sys.stderr)
+    return 1

@@ -50,7 +50,7 @@ class Catalog:
             return model
         if error := self._errors.get(name):
             raise UnavailableError("model_unavailable", f"model {name} cannot be loaded: {error}")
-        raise NotFoundError("unknown_model", f"there is no model {name}: GET /models lists them")
+        raise NotFoundError("unknown_model", f"there is no model {name}: `calibrant models` or GET /models lists them")
 
     def describe(self) -> list[ModelAnswer]:
         """Every model, with those that cannot be loaded."""

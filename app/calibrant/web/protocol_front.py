@@ -167,12 +167,12 @@ class ProtocolFront(HttpToolsProtocol):
     def _watch(self) -> None:
         """Drop a client that has gone quiet. One slow timer does it, where uvicorn would set one for each request."""
         quiet, patience = monotonic() - self._last_active, self._service.settings.max_silence
+        # After an ASGI answer, uvicorn's own timer is running.
+        waiting = self.cycle.response_complete and self.timeout_keep_alive_task is None
         if self._call is not None and quiet > patience:
             self._own.keep_alive = False
             self._call.fail(stalled())
-        elif self.cycle.response_complete and quiet > (self.timeout_keep_alive if self._parser_idle else patience):
-            # After an ASGI answer, uvicorn's own timer counts from the answer, which may have taken long.
-            if self.timeout_keep_alive_task is None:
-                self.transport.close()
+        elif waiting and quiet > (self.timeout_keep_alive if self._parser_idle else patience):
+            self.transport.close()
         if not self.transport.is_closing():
             self._watchdog = self.loop.call_later(max(patience / 2, 0.1), self._watch)
