@@ -80,6 +80,12 @@ def test_a_graph_serves_any_number_of_rows_whatever_it_declares(tmp_path, signat
     assert_serves(tmp_path)
 
 
+def test_a_folders_own_graph_can_be_added_again(tmp_path):
+    add(tmp_path, save_graph(tmp_path, "(float[n, 4] x) => (float[n, 3] y)"))
+    add(tmp_path, next(tmp_path.glob("added/*.onnx")))
+    assert_serves(tmp_path)
+
+
 def test_a_float64_graph_keeps_its_precision(tmp_path):
     file = save_graph(tmp_path, "(double[n, 4] x) => (double[n, 3] y)", weight=WEIGHT)
     assert add(tmp_path, file, X + 1e6, (X + 1e6) @ WEIGHT).warnings == ()

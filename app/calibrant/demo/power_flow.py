@@ -110,7 +110,7 @@ class Grid:
         # A line to a bus that draws nothing carries nothing, whatever the tolerance leaves on it.
         flows[abs(flows.real) < 10 * _TOLERANCE] = 0
         # Twelve decimals are finer than the solution, and make a regulated voltage exactly constant.
-        return np.c_[abs(voltage), np.angle(voltage, deg=True), flows.real * self._base].round(12)
+        return np.hstack([abs(voltage), np.angle(voltage, deg=True), flows.real * self._base]).round(12)
 
     def _mismatch(self, voltage: Phasors, power: Phasors) -> Any:
         return voltage * np.conj(voltage @ self._admittance.T) - power

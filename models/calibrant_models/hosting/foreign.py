@@ -55,7 +55,9 @@ def add_model(folder: Path, file: Path, inputs: Columns, outputs: Columns, white
     origin = file.suffix.lower().removeprefix(".")
     if origin not in ("onnx", "pt2"):
         raise unusable(f"{file} is not an .onnx or .pt2 file: save the model with torch.export.save or as ONNX")
-    unwhitening = whitened and Dense(weight=whitened.colouring.double(), bias=whitened.mean.double()).to(None)
+    unwhitening = None
+    if whitened is not None:
+        unwhitening = Dense(weight=whitened.colouring.double(), bias=whitened.mean.double()).to(None)
     checker = _Checker(inputs, outputs, unwhitening)
     with _blaming(file):
         model = checker.onnx_file(file) if origin == "onnx" else checker.pt2_file(file)

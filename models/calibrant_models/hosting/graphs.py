@@ -12,7 +12,6 @@ from onnx import TensorProto, helper, numpy_helper
 
 from calibrant_models.hosting.adapter import Adapter, Declared, check_one_tensor
 from calibrant_models.hosting.network import Dense, Network
-from calibrant_models.hosting.runtime import INPUT, OUTPUT
 
 _OPSET = helper.make_opsetid("", 18)
 _IR_VERSION = 8
@@ -21,16 +20,17 @@ _IR_VERSION = 8
 class _Nodes:
     """Collects nodes in order. An operand is an earlier result's name, or an array, which becomes a constant."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
         self.nodes: list[onnx.NodeProto] = []
-        self._numbers = count()
+        self.input, self.output = f"{prefix}inputs", f"{prefix}outputs"
+        self._names = (f"{prefix}step{number}" for number in count())
 
     def __call__(self, operator: str, *operands: Any, result: str | None = None, **attributes: Any) -> str:
         names = [
             operand if isinstance(operand, str) else self("Constant", value=numpy_helper.from_array(operand))
             for operand in operands
         ]
-        result = result or f"calibrant/{next(self._numbers)}"
+        result = result or next(self._names)
         self.nodes.append(helper.make_node(operator, names, [result], **attributes))
         return result
 
@@ -45,7 +45,7 @@ def _rows(name: str, width: int | None) -> onnx.ValueInfoProto:
 def network_graph(network: Network) -> bytes:
     """The graph of a network that is on NumPy arrays."""
     node = _Nodes()
-    scaled = node("Mul", node("Sub", INPUT, network.input_mean), network.input_gain)
+    scaled = node("Mul", node("Sub", node.input, network.input_mean), network.input_gain)
     standard = features = node("Cast", scaled, to=TensorProto.FLOAT)
     for layer in network.hidden:
         linear = node.dense(features, layer)
@@ -62,8 +62,8 @@ def network_graph(network: Network) -> bytes:
     if network.basis is not None:
         outputs = node("MatMul", outputs, network.basis)
     scaled = node("Mul", node("Cast", outputs, to=TensorProto.DOUBLE), network.output_scale)
-    node("Add", scaled, network.output_mean, result=OUTPUT)
-    ends = [_rows(INPUT, len(network.input_mean))], [_rows(OUTPUT, len(network.output_mean))]
+    node("Add", scaled, network.output_mean, result=node.output)
+    ends = [_rows(node.input, len(network.input_mean))], [_rows(node.output, len(network.output_mean))]
     graph = helper.make_graph(node.nodes, "network", *ends)
     return bytes(helper.make_model(graph, opset_imports=[_OPSET], ir_version=_IR_VERSION).SerializeToString())
 
@@ -79,9 +79,10 @@ def adapted_graph(original: onnx.ModelProto, adapter: Adapter, *, flatten: bool 
     """A user's graph between the nodes of its adapter. Without `flatten`, the answer keeps the graph's own shape."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
-    graph, node = model.graph, _Nodes()
+    # The count keeps our names apart from those of a graph that was adapted before.
+    graph, node = model.graph, _Nodes(f"calibrant{len(model.graph.node)}/")
     data = _data_input(graph)
-    cast = node("Cast", INPUT, to=data.type.tensor_type.elem_type)
+    cast = node("Cast", node.input, to=data.type.tensor_type.elem_type)
     node("Reshape", cast, np.array(adapter.shape, np.int64), result=data.name)
     node.nodes.extend(original.graph.node)
     outputs = node("Cast", graph.output[0].name, to=TensorProto.DOUBLE)
@@ -89,14 +90,14 @@ def adapted_graph(original: onnx.ModelProto, adapter: Adapter, *, flatten: bool 
         outputs = node("Reshape", outputs, np.array([-1, adapter.width], np.int64))
         if adapter.unwhitening is not None:
             outputs = node.dense(outputs, adapter.unwhitening)
-    node("Identity", outputs, result=OUTPUT)
+    node("Identity", outputs, result=node.output)
 
     # Declared shapes go, since exporters misstate them and the runtime would optimise on their word.
     graph.input.remove(data)
     del graph.node[:], graph.output[:], graph.value_info[:]
     graph.node.extend(node.nodes)
-    graph.input.append(_rows(INPUT, None))
-    graph.output.append(helper.make_tensor_value_info(OUTPUT, TensorProto.DOUBLE, None))
+    graph.input.append(_rows(node.input, None))
+    graph.output.append(helper.make_tensor_value_info(node.output, TensorProto.DOUBLE, None))
     if not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
         model.opset_import.append(_OPSET)
     return bytes(model.SerializeToString())

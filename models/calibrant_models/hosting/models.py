@@ -19,6 +19,7 @@ from calibrant_models.hosting.runtime import (
     RowFunction,
     batch_limits,
     graph_function,
+    has_cuda_provider,
     in_batches,
     on_arrays,
     on_either,
@@ -79,17 +80,18 @@ class _Loader:
         return on_either(self._graph(graph), self._batched(network, self.manifest.batch, self.gpu))
 
     def foreign(self) -> RowFunction:
+        has_graph = "model.onnx" in self.manifest.files
+        host = self._graph("model.onnx") if has_graph else on_arrays(self._program(CPU), CPU)
+        if self.gpu is None:
+            return on_either(host, None)
         if self.manifest.origin == "onnx":
             return on_either(
-                self._graph("model.onnx"), self.gpu and on_either(self._graph("model.onnx", self.gpu), None)
+                host, on_either(self._graph("model.onnx", self.gpu), None) if has_cuda_provider() else None
             )
-        if "model.onnx" not in self.manifest.files:
-            return on_either(on_arrays(self._program(CPU), CPU), self.gpu and self._program(self.gpu))
-        host = self._graph("model.onnx")
         try:
-            return on_either(host, self.gpu and self._program(self.gpu))
+            return on_either(host, self._program(self.gpu))
         except InvalidInputError as error:
-            _LOG.warning("%s. Its ONNX copy runs on the CPU meanwhile.", error)
+            _LOG.warning("%s. It runs on the CPU meanwhile.", error)
             return on_either(host, None)
 
     def _graph(self, role: Role, device: torch.device | None = None) -> RowFunction:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 
 from calibrant_models.arrays import Floats
 from calibrant_models.hosting.adapter import unusable
@@ -18,7 +19,7 @@ _RESOLUTION = 1e-3
 
 def probe_rows(inputs: Columns) -> Floats:
     """A few source rows, spread through the data. Their number is unlikely to be the length of any other axis."""
-    return inputs.rows.numpy()[np.linspace(0, len(inputs.rows) - 1, _PROBE_ROWS).astype(int)]
+    return inputs.rows[torch.linspace(0, len(inputs.rows) - 1, _PROBE_ROWS, dtype=torch.int64)].numpy()
 
 
 def agree(first: Floats, second: Floats, dtype: str) -> bool:

@@ -9,31 +9,27 @@ import torch
 from calibrant_models.arrays import Array, namespace, place
 from calibrant_models.hosting.manifest import Batch
 
-INPUT, OUTPUT = "calibrant/inputs", "calibrant/outputs"
-
 CPU = torch.device("cpu")
 
 RowFunction = Callable[[Array], Array]
 
 
-def open_session(graph: bytes, threads: int = 1, device: torch.device | None = None) -> onnxruntime.InferenceSession:
-    """A session on `device` if that is a GPU and ONNX Runtime has a provider for it, and otherwise on the CPU."""
+def has_cuda_provider() -> bool:
+    return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+
+
+def graph_function(graph: bytes, threads: int = 1, gpu: torch.device | None = None) -> RowFunction:
+    """The function, on NumPy arrays, of a graph that `graphs` built. A `gpu` needs the CUDA provider."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 4  # whatever matters is raised as well
-    providers: list[object] = ["CPUExecutionProvider"]
-    if device and device.type == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0, "use_tf32": 0}))
-    return onnxruntime.InferenceSession(graph, options, providers=providers)
-
-
-def graph_function(graph: bytes, threads: int = 1, device: torch.device | None = None) -> RowFunction:
-    """The function, on NumPy arrays, of a graph that `graphs` built."""
-    session = open_session(graph, threads, device)
+    cuda = [("CUDAExecutionProvider", {"device_id": gpu.index or 0, "use_tf32": 0})] if gpu else []
+    session = onnxruntime.InferenceSession(graph, options, providers=[*cuda, "CPUExecutionProvider"])
     # The public method spends a tenth of a small model's time on checks that cannot fail here.
-    run, wanted = getattr(session, "_sess", session).run, [OUTPUT]
-    return lambda rows: run(wanted, {INPUT: rows}, None)[0]
+    run = getattr(session, "_sess", session).run
+    given, wanted = session.get_inputs()[0].name, [session.get_outputs()[0].name]
+    return lambda rows: run(wanted, {given: rows}, None)[0]
 
 
 def batch_limits(batch: Batch, widths: tuple[int, int], trained: bool, device: torch.device = CPU) -> tuple[int, int]:

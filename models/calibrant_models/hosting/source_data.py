@@ -31,7 +31,7 @@ class Columns:
         if not 1 <= self.width <= MAX_WIDTH:
             raise InvalidInputError("wrong_width", f"{field} has {self.width:,} columns: give 1 to {MAX_WIDTH:,}")
         self._check_names()
-        rows = np.require(array.reshape(len(array), self.width), requirements="CW")
+        rows = np.require(array.reshape(len(array), self.width), requirements=("C", "W"))
         if not (usable := abs(rows) <= _LARGEST).all():
             row, column = np.argwhere(~usable)[0]
             raise InvalidInputError(

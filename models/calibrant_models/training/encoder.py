@@ -22,7 +22,7 @@ from calibrant_models.hosting.runtime import CPU
 from calibrant_models.training.options import DEFAULTS, Progress, TrainingOptions
 from calibrant_models.training.regression import fit_network
 from calibrant_models.training.skips import ridge
-from calibrant_models.training.spaces import Standardized, leading_axes
+from calibrant_models.training.spaces import Standardized, main_axes
 
 _MOST_LATENTS = 256
 _FEWEST_STEPS = 16
@@ -99,7 +99,7 @@ def _future(states: Tensor, steps_left: Tensor, count: int) -> tuple[Tensor, Ten
 
 def _padded_axes(rows: Tensor, count: int) -> Tensor:
     """`count` leading axes as columns. Those past the rows' rank are 0, and give constant latents."""
-    axes = leading_axes(rows, count)
+    axes = main_axes(rows, count)
     return torch.nn.functional.pad(axes, (0, count - axes.shape[1]))
 
 

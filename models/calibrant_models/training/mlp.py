@@ -65,7 +65,7 @@ def descend(mlp: Mlp, data: Split, steps: int, decay: float, advance: Callable[[
     rate = _LEARNING_RATE * min(1.0, (256 / max(matrix.shape[-1] for matrix in matrices)) ** 0.5)
 
     best, best_step, best_state = _held_out_error(mlp, data), 0, copy.deepcopy(mlp.state_dict())
-    for span in torch.arange(steps).split(math.ceil(steps / _CHECKS)):
+    for span in torch.arange(steps).chunk(_CHECKS):
         mlp.train()
         batches = _batches(len(data.inputs), len(span)).to(data.inputs.device)
         for step, batch in zip(span.tolist(), batches, strict=True):

@@ -65,7 +65,7 @@ def fit_network(
     quietly = warnings.catch_warnings(action="ignore", category=FidelityWarning)
     with quietly, torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(options.seed)
-        held, learned = torch.randperm(count).to(device).split([held_count, count - held_count])
+        held, learned = torch.randperm(count).to(device).tensor_split([held_count])
         best = Search(Split(x.rows[learned], targets[learned], x.rows[held], targets[held]), options, progress).best()
 
     network = _assemble(best, x, y, colouring)

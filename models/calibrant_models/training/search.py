@@ -12,13 +12,14 @@ from calibrant_models.method import Notice
 from calibrant_models.training.mlp import BATCH_ROWS, Mlp, descend
 from calibrant_models.training.options import Progress, TrainingOptions
 from calibrant_models.training.skips import Skip, Skips
-from calibrant_models.training.spaces import Split, leading_axes, row_error
+from calibrant_models.training.spaces import Split, main_axes, row_error
 
 # A trial gets a tenth of the steps, and the last run whatever the trials leave.
 _TRIAL_SHARE = 10
 # In measured data a held-out row is often a near copy of a training row, which flatters a model that memorises.
-# So a recipe without dropout must cut the error of those with it by this factor.
-_MARGIN = 1.1
+# So a recipe without dropout must win by the first factor. On noisy data a skip, which follows a wild input wherever it
+# leads, must win by the second.
+_EXACT_MARGIN, _SKIP_MARGIN = 1.1, 1.03
 # The cubic skip is tried if it cuts the linear one's error by the first factor, and is not questioned past the second.
 _CUBIC_PROMISING, _CUBIC_DECISIVE = 1.25, 10.0
 # The work of a default run, in multiply-adds of forward passes. A step's fixed cost counts as `_STEP_OVERHEAD` of them.
@@ -50,7 +51,9 @@ class Candidate:
     warnings: tuple[Notice, ...]
 
     def score(self) -> float:
-        return self.error if self.recipe.dropout else self.error * _MARGIN
+        if not self.recipe.dropout:
+            return self.error * _EXACT_MARGIN
+        return self.error if self.recipe.skip == "off" else self.error * _SKIP_MARGIN
 
 
 class Search:
@@ -68,9 +71,10 @@ class Search:
         retried = self._train(replace(best.recipe, decay=best.recipe.decay * (0.15 if exact else 3)), length)
         best = min(best, retried, key=Candidate.score)
         if best.improving and (left := self._steps - self._done) > length:
-            # Decay adds up over a run, so a longer one needs less of it, unless it is what holds off the noise.
-            recipe = replace(best.recipe, decay=best.recipe.decay * ((length / left) ** 0.5 if exact else 1))
-            best = min(best, self._train(recipe, left), key=Candidate.score)
+            # Decay adds up over a run. Where less of it helped a short run, a long one needs less still.
+            factor = (length / left) ** 0.5 if exact and best is retried else 1
+            longer = self._train(replace(best.recipe, decay=best.recipe.decay * factor), left)
+            best = min(best, longer, key=Candidate.score)
         self._progress(1.0)
         return best
 
@@ -93,7 +97,7 @@ class Search:
         """Train an MLP on the skip's residual, scaled and reduced to as many axes as its last layer can span."""
         data, skip = self._data, self._skips.named(recipe.skip)
         residual, held_residual = data.targets - skip(data.inputs), data.held_targets - skip(data.held_inputs)
-        axes = leading_axes(residual, self._options.hidden[-1])
+        axes = main_axes(residual, self._options.hidden[-1])
         scale = (residual @ axes).square().mean().sqrt().clamp_min(1e-12)
         metric = _Metric(self._skips.directions if recipe.focused else data.inputs[:0].T)
         parts = metric(data.inputs), residual @ axes / scale, metric(data.held_inputs), held_residual @ axes / scale

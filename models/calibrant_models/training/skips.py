@@ -18,7 +18,6 @@ from calibrant_models.training.spaces import Split
 _MOST_ROWS, _MOST_DIRECTIONS = 20_000, 512
 _ROWS_PER_DIRECTION = 6
 _MOST_REACH = 10.0
-_EXACT = 1e-6  # in standard deviations, which is about what float32 resolves
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ class Skips:
         projections = inputs @ weight
         spread = projections.std(0)
         live = spread > 1e-6 * spread.max()
-        directions = weight[:, live] / spread[live]
+        directions: Tensor = weight[:, live] / spread[live]
         if directions.shape[1] <= self._room:
             return directions
         return directions[:, _least_alike(projections[:512, live], self._room)]
@@ -87,12 +86,13 @@ class Skips:
     def cubic_gain(self) -> float:
         """The factor by which the powers cut the linear fit's held-out error.
 
-        It is the median over the outputs, so that a few which are only rounding noise cannot hide it.
+        Outputs that the linear fit misses altogether get no say, since one that is only rounding noise would decide it.
         """
         rows, truth = self._data.held_inputs, self._data.held_targets
-        before, after = ((skip(rows) - truth).abs().mean(0) for skip in (self._linear, self._cubic(_MOST_REACH)))
-        # An output that is linear or constant has nothing to gain, and gets no say.
-        return float((before / after)[before > _EXACT].median().nan_to_num(1))
+        skips = self.named("off"), self._linear, self._cubic(_MOST_REACH)
+        plain, before, after = ((skip(rows) - truth).abs().mean(0) for skip in skips)
+        counted = before < 0.9 * plain
+        return float((before[counted].sum() / after[counted].sum()).nan_to_num(1))
 
     @cached_property
     def _linear(self) -> Skip:

@@ -8,15 +8,14 @@ from torch import Tensor
 
 from calibrant_models.errors import InvalidInputError
 from calibrant_models.hosting import Columns
-from calibrant_models.linalg import covariance, principal_axes, symmetric_power
-from calibrant_models.surrogate.source import spread_evenly, varies
+from calibrant_models.linalg import covariance, symmetric_power
+from calibrant_models.surrogate.source import leading_axes, varies
 from calibrant_models.training.options import TrainingOptions
 from calibrant_models.whitening import METHODS
 
 _MOST_WHITENED = 1024
 # Wider outputs are fields, and are fitted through their leading components.
 _MOST_DIRECT, _FIELD_COMPONENTS = 8192, 256
-_AXIS_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Split:
 
 def row_error(misses: Tensor) -> Tensor:
     """The mean length of the rows. Choices are made on it, since a few rare rows would decide a mean square."""
-    return misses.norm(dim=1).mean()
+    return misses.square().sum(1).sqrt().mean()
 
 
 def choose_targets(outputs: Tensor, options: TrainingOptions) -> tuple[Tensor, Tensor | None]:
@@ -64,7 +63,7 @@ def choose_targets(outputs: Tensor, options: TrainingOptions) -> tuple[Tensor, T
     if options.targets == "standardized":
         if width <= _MOST_DIRECT:
             return outputs, None
-        axes = leading_axes(outputs, _FIELD_COMPONENTS)
+        axes = main_axes(outputs, _FIELD_COMPONENTS)
         return outputs @ axes, axes.T
     if width > _MOST_WHITENED:
         raise InvalidInputError(
@@ -81,9 +80,7 @@ def choose_targets(outputs: Tensor, options: TrainingOptions) -> tuple[Tensor, T
     return outputs @ whitener.whitening, whitener.colouring
 
 
-def leading_axes(rows: Tensor, rank: int) -> Tensor:
-    """From 1 to `rank` orthonormal columns that hold most of rows (n, d), judged on a bounded sample of them."""
-    if rows.shape[1] > _AXIS_ROWS:
-        rows = rows[spread_evenly(len(rows), _AXIS_ROWS, rows.device)]
-    axes = principal_axes(rows)[1][:, :rank]
+def main_axes(rows: Tensor, rank: int) -> Tensor:
+    """From 1 to `rank` orthonormal columns that hold most of rows (n, d), even if those are all 0."""
+    axes = leading_axes(rows, rank)[1]
     return axes if axes.numel() else torch.eye(rows.shape[1], 1).to(rows)
