@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from calibrant_models.arrays import Array
@@ -46,3 +47,18 @@ class LowRank(Mapping, kind="low-rank"):
         if len(self.up):
             outputs += predictions @ self.down @ self.up
         return outputs
+
+
+def affine_map(
+    scale: Tensor, start: Tensor, end: Tensor, down: Tensor, up: Tensor, free: Tensor | None = None
+) -> Mapping:
+    """ŷ = end + (g − start)(I + down up) in its cheaper form, with the factors in units of `scale`.
+
+    Outputs that are not `free` are exactly `end`.
+    """
+    gain = torch.ones_like(start) if free is None else free.to(start.dtype)
+    down, up = down / scale[:, None], up * (scale * gain)
+    if 2 * len(up) < len(start):
+        return LowRank.between(start, end, gain, down, up)
+    matrix = torch.diag(gain) + down @ up
+    return Dense(matrix=matrix, offset=end - start @ matrix)

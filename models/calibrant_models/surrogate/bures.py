@@ -8,8 +8,8 @@ from torch import Tensor
 
 from calibrant_models.linalg import principal_axes, spectrum, symmetric_power
 from calibrant_models.method import Fit, Options
-from calibrant_models.surrogate.affine import Dense, LowRank
-from calibrant_models.surrogate.contract import Correction, Mapping, SurrogateSamples
+from calibrant_models.surrogate.affine import affine_map
+from calibrant_models.surrogate.contract import Correction, SurrogateSamples
 from calibrant_models.surrogate.source import MAX_DENSE_WIDTH, MAX_VALUES, leading_axes
 from calibrant_models.surrogate.transport import (
     EPSILON,
@@ -36,7 +36,7 @@ def _bures(samples: SurrogateSamples, options: BuresOptions) -> Transport:
     shrinkage = automatic_shrinkage(target, origin) if options.shrinkage == "auto" else options.shrinkage
     start = samples.source.mean if samples.reference_predictions is None else samples.reference_predictions.mean(0)
     down, up = bures_change(origin, target, shrinkage, options.epsilon)
-    return Transport(affine_map(samples, start, samples.outputs.mean(0), down, up), shrinkage)
+    return Transport(affine_map(samples.scale, start, samples.outputs.mean(0), down, up), shrinkage)
 
 
 def bures_change(origin: Tensor, target: Tensor, shrinkage: float, epsilon: float) -> tuple[Tensor, Tensor]:
@@ -57,13 +57,3 @@ def bures_change(origin: Tensor, target: Tensor, shrinkage: float, epsilon: floa
     goal = shrinkage * origin.T @ origin + (1 - shrinkage) * target.T @ target + epsilon * identity
     change = inverse_root @ symmetric_power(root.T @ goal @ root, 0.5) @ inverse_root.T - identity
     return basis, change @ basis.T
-
-
-def affine_map(samples: SurrogateSamples, start: Tensor, end: Tensor, down: Tensor, up: Tensor) -> Mapping:
-    """ŷ = end + (g − start)(I + down up), with the factors in standardised units, in its cheaper form."""
-    down, up = down / samples.scale[:, None], up * samples.scale
-    gain = torch.ones_like(start)
-    if 2 * len(up) < len(start):
-        return LowRank.between(start, end, gain, down, up)
-    matrix = torch.diag(gain) + down @ up
-    return Dense(matrix=matrix, offset=end - start @ matrix)

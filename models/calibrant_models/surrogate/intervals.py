@@ -28,19 +28,20 @@ class Intervals(Part, kind="intervals"):
     spread: Array
 
     @classmethod
-    def measure(cls, errors: Tensor) -> Self:
+    def measure(cls, errors: Tensor, floor: Tensor | float = 0.0, margin: float = 1.0) -> Self:
+        """`floor` (d,) is added in quadrature to each spread, and joint widths are multiplied by `margin`."""
         count = len(errors)
         ranks = _kept_ranks(count)
         index = torch.tensor(ranks, device=errors.device) - 1
         squares = errors.square()
-        total = squares.sum(0)
-        # The floor bounds the score of an output that erred in one row only.
+        total = squares.sum(0) + count * floor**2
+        # The maximum bounds the score of an output that erred in one row only.
         others = torch.maximum(total - squares, 1e-4 * total).clamp_min(torch.finfo(errors.dtype).tiny)
         worst = (squares / others).amax(1).mul(count - 1).sqrt()
         return cls(
             ranks=ranks,
             widths=errors.abs().T.contiguous().sort().values[:, index].T.contiguous(),
-            joint_widths=worst.sort().values[index],
+            joint_widths=margin * worst.sort().values[index],
             spread=(total / count).sqrt(),
         )
 

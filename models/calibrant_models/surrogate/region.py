@@ -9,7 +9,7 @@ from torch import Tensor
 from calibrant_models.arrays import Array, namespace
 from calibrant_models.method import Notice
 from calibrant_models.parts import Part
-from calibrant_models.surrogate.source import SourceMoments, spread_evenly
+from calibrant_models.surrogate.source import SourceMoments, glimpse, spread_evenly
 
 FAMILIAR_SHARE = 0.99
 MAX_ROWS = 4096
@@ -29,9 +29,11 @@ class Region(Part, kind="region"):
     @classmethod
     def of_source(cls, source: SourceMoments) -> Self:
         """Around the inputs that the model was trained on."""
-        spread = _source_spread(source)
-        radius = _radius((source.sample_inputs - source.input_mean) / spread)
-        return cls._ball(source.input_mean, spread * radius * 1.1, "the source model's training inputs")
+        return cls._ball(
+            source.input_mean,
+            _source_spread(source) * _source_radius(source) * 1.1,
+            "the source model's training inputs",
+        )
 
     @classmethod
     def around(cls, inputs: Tensor, source: SourceMoments, seen: str) -> Self:
@@ -44,8 +46,8 @@ class Region(Part, kind="region"):
         chance = math.exp(4 / math.sqrt(count))
         ratio = torch.where(ratio > 1, (ratio / chance).clamp_min(1), (ratio * chance + 4 / count**2).clamp_max(1))
         spread = source_spread * ratio.sqrt()
-        typical = _radius((source.sample_inputs - source.input_mean) / source_spread)
-        radius = torch.maximum(typical * (1.05 + 2 / count), _radius(centred / ratio.sqrt()) * (1.05 + 3 / count))
+        own_radius = _radius(centred / ratio.sqrt())
+        radius = torch.maximum(_source_radius(source) * (1.05 + 2 / count), own_radius * (1.05 + 3 / count))
         return cls._ball(centre, spread * radius, seen)
 
     @classmethod
@@ -82,6 +84,10 @@ class Region(Part, kind="region"):
 def _source_spread(source: SourceMoments) -> Tensor:
     """An input that never varied in training has no range: a thousandth of its size counts as one deviation."""
     return torch.where(source.input_varying, source.input_scale, 1e-3 * source.input_scale)
+
+
+def _source_radius(source: SourceMoments) -> Tensor:
+    return _radius((glimpse(source.sample_inputs) - source.input_mean) / _source_spread(source))
 
 
 def _radius(rows: Tensor) -> Tensor:

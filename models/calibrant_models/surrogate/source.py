@@ -27,6 +27,11 @@ def spread_evenly(count: int, limit: int, device: torch.device) -> Tensor:
     return torch.arange(kept, device=device) * count // kept
 
 
+def glimpse(rows: Tensor) -> Tensor:
+    """A view of at most 256 evenly spaced rows, for statistics that every fit takes and none needs precisely."""
+    return rows[:: (len(rows) + 255) // 256]
+
+
 class SourceMoments(Part, kind="source-moments"):
     """Moments of n source rows with p inputs and d outputs, and a bounded sample of the rows, in their order.
 

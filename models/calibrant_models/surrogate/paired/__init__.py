@@ -1,0 +1,1 @@
+"""Calibration from solved cases with their inputs: a regression of the source model's error."""
