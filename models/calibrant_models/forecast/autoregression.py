@@ -122,7 +122,9 @@ def try_persistence(backtest: Backtest) -> Candidate:
 def _table(context: Context, form: Form, coupled: int, ends: Indices) -> Tensor:
     """(d, transitions, features + 1): each channel's features, then the increment that they predict."""
     lags = len(form.filters)
-    own = context.states.T.unfold(1, lags, 1)[:, context.tensor(ends + 1 - lags)] @ context.tensor(form.filters)
+    own = context.states.T.contiguous().unfold(1, lags, 1)[:, context.tensor(ends + 1 - lags)] @ context.tensor(
+        form.filters
+    )
     common = waves(context.tensor(ends + 1.0), form.period, form.harmonics)
     if not form.constant:
         common[:, -1] = 0

@@ -141,16 +141,17 @@ def leave_out(blocks: Tensor) -> Tensor:
 def solve_ridge(gram: Tensor, moments: Tensor, penalties: Tensor) -> Tensor:
     """(gram + diag(penalty))⁻¹ moments for each row of `penalties`, (n, features), on a new first axis.
 
-    Where rounding leaves the matrix indefinite the weights are zero, which is persistence.
+    `gram` is (folds, ..., features, features). If rounding leaves any fold's matrix indefinite, all their weights are
+    zero, which is persistence: the back-test must not vouch for a model that failed.
     """
     weights = []
     for penalty in penalties:
         matrix = gram.clone()
-        matrix.diagonal(dim1=-2, dim2=-1).add_(penalty)
+        matrix.diagonal(dim1=-2, dim2=-1).mul_(1 + 1e-15).add_(penalty)
         factor, failed = torch.linalg.cholesky_ex(matrix)
         half = torch.linalg.solve_triangular(factor, moments, upper=False)
         solution = torch.linalg.solve_triangular(factor.mT, half, upper=True)
-        weights.append(torch.where(failed[..., None, None] > 0, 0, solution))
+        weights.append(torch.where((failed > 0).any(0)[..., None, None], 0, solution))
     return torch.stack(weights)
 
 

@@ -90,8 +90,8 @@ class BlendForecaster(Forecaster, kind="forecast"):
         path = (query.steps - 1) // stretch * (blend.lead.work(stretch) + 8 * blend.window * self.recent.shape[1])
         work = starts * (blend.work(query.steps) + query.paths * path)
         if work > MAX_WORK:
-            message = f"this forecast is {work / MAX_WORK:.2g} times the most work allowed; ask for fewer steps, starts or paths"
-            raise InvalidInputError("too_much_work", message)
+            excess = f"this forecast is {work / MAX_WORK:.3g} times the most work allowed"
+            raise InvalidInputError("too_much_work", f"{excess}; ask for fewer steps, starts or paths")
 
     def _starts(self, query: ForecastQuery, window: int) -> tuple[Starts, Array]:
         """The starts, and their last rows before scaling, (starts, 1, channels)."""

@@ -140,9 +140,9 @@ def try_kernel(backtest: Backtest, shape: Shape, ridges: Sequence[float]) -> dic
     known = count + size + 1
     weights = solve_ridge(grams[:, :known, :known], grams[:, :known, known:], penalties)
     name = f"kernel on {shape.lags} lags, {count} centres, bandwidth {shape.bandwidth:g}"
-    labels = {f"{name}, ridge {ridge:.0e}": ridge for ridge in ridges}
-    candidates = backtest.score(features.kernel(weights, shape.lags, context.inputs), list(labels))
-    return {labels[candidate.label]: candidate for candidate in candidates}
+    labels = [f"{name}, ridge {ridge:.0e}" for ridge in ridges]
+    candidates = backtest.score(features.kernel(weights, shape.lags, context.inputs), labels)
+    return {ridges[labels.index(candidate.label)]: candidate for candidate in candidates}
 
 
 def _projection(context: Context, windows: Tensor, shape: Shape) -> Tensor:

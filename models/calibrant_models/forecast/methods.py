@@ -49,7 +49,7 @@ def fit_auto(samples: ForecastSamples, options: ForecastOptions) -> Fit[Forecast
     setting = dynabase.Setting(delays, exclusion=4, convex=False, ridge=None, standardize=True)
     retrieval = dynabase.try_settings(backtest, [setting])[setting]
     candidates += [*search_kernels(backtest), retrieval]
-    if not is_settled(backtest, best(candidates)):
+    if not is_settled(best(candidates)):
         candidates += search_long(backtest) + search_analogues(backtest)
     return assemble(backtest, candidates, options.horizon, **_coefficients(retrieval))
 

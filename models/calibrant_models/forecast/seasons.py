@@ -29,7 +29,7 @@ def find_periods(states: Floats) -> list[float]:
 
 
 def _repeating_lag(spectrum: Floats, rows: int, tolerance: float) -> int | None:
-    """The first peak of the autocorrelation that rises from the dip before it by `tolerance` of the most that any does."""
+    """The first autocorrelation peak that rises from the dip before it by `tolerance` of the most that any does."""
     correlation = fft.irfft(spectrum)[: int(rows / 2.5) + 2]
     correlation /= correlation[0] + 1e-300
     peaks = signal.find_peaks(correlation)[0]

@@ -4,7 +4,7 @@ The model is x′ = f(x) + q and y = x + r, with independent noise of variances 
 is biased, and starting from y carries its noise into the forecast. So f is linearised about the current estimate of x,
 with Jacobians A, and the misfits
 
-    m_t = y_{t+1} − f(x_t) − A_t(y_t − x_t)    have covariance    S = B R Bᵀ + Q,    B = [−A_t, I] on each row of blocks.
+    m_t = y_{t+1} − f(x_t) − A_t(y_t − x_t)    have covariance    S = B R Bᵀ + Q,    B = [−A_t, I] in block row t.
 
 Generalised least squares on m updates f's weights, and x = y − R Bᵀ S⁻¹ m updates the states. This is the
 Gauss-Helmert iteration, and with f fixed it is an iterated extended Kalman smoother. S is banded, so the cost is linear
@@ -26,9 +26,9 @@ from calibrant_models.forecast.dynamics import Starts
 from calibrant_models.forecast.indexing import Mask, beside, host
 from calibrant_models.forecast.kernel import Features, Kernel, Shape, gaussian
 
-MAX_CHANNELS = 8
+MAX_CHANNELS = 6
 _SPAN = 64  # rows of history that a start is smoothed over
-_FEATURES = 56
+_FEATURES, _WEIGHTS = 56, 224  # the most for each channel, and for all together
 _SHAPE = Shape(lags=1, bandwidth=3.0, centres=128)
 _PRIOR = 3e-3  # the precision of each weight
 _ITERATIONS = 3
@@ -134,7 +134,7 @@ def try_smoothing(backtest: Backtest) -> Candidate:
     Folds share the last linearisation, and differ in the misfits that determine their weights.
     """
     context, channels = backtest.context, backtest.context.channels
-    ends = np.flatnonzero(context.after >= 1)[-(2**18) // channels**2 :]
+    ends = np.flatnonzero(context.after >= 1)[-(2**17) // channels**2 :]
     linked = (np.diff(ends, prepend=-2) == 1) & ~np.isin(ends, backtest.edges)
     blocks = [slice(rows.start * channels, rows.stop * channels) for rows in backtest.blocks(ends)]
     observed = states = context.windows(ends, 1)
@@ -142,7 +142,7 @@ def try_smoothing(backtest: Backtest) -> Candidate:
     features = _leading_features(context, observed)
     table = features(states)
     ones = torch.ones_like(table[:1])
-    weights = solve_ridge(table.T @ table, table.T @ increments, 1e-6 * len(table) * ones)[0]
+    weights = torch.linalg.solve(table.T @ table + 1e-6 * len(table) * torch.diag(ones[0]), table.T @ increments)
     noise, disturbance = noise_variances(context), 0.03
     for _ in range(_ITERATIONS):
         jacobians, misfits = _linearise(features.kernel(weights, 1, 0), states, observed, observed + increments)
@@ -174,8 +174,9 @@ def noise_variances(context: Context) -> Floats:
 def _leading_features(context: Context, states: Tensor) -> Features:
     """The kernel's features that vary most over `states`: noisy data cannot determine the rest."""
     features = Features.choose(context, states, _SHAPE)
+    count = min(_FEATURES, _WEIGHTS // context.channels)
     table = features(states)[:, : len(features.anchors)]
-    return replace(features, mixing=features.mixing @ torch.linalg.eigh(table.T @ table)[1][:, -_FEATURES:])
+    return replace(features, mixing=features.mixing @ torch.linalg.eigh(table.T @ table)[1][:, -count:])
 
 
 def _design(table: Floats, targets: Floats) -> Floats:
