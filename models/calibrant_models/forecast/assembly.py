@@ -141,7 +141,7 @@ def _rms(values: Floats) -> float:
 
 
 def _skill_steps(errors: Floats, persistence: Floats, far_errors: Floats) -> int:
-    if _rms(errors) >= 0.95 * _rms(persistence):
+    if _rms(errors) >= 0.9 * _rms(persistence):
         return 0
     lost = np.flatnonzero(np.concatenate([errors, far_errors[len(errors) :]]) > 0.8)
     return int(lost[0]) if len(lost) else len(far_errors)

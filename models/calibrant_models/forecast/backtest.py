@@ -106,8 +106,12 @@ class Backtest:
         return host(self.gather(self.context.states, 1, self.horizon))
 
     def log_errors(self, forecasts: Floats) -> Floats:
+        """The log RMSE of each of (..., folds, origins, horizon, d) `forecasts`."""
         misses = (forecasts - self.truth).reshape(*forecasts.shape[:-2], -1)
-        return np.asarray(np.log(np.vecdot(misses, misses) / misses.shape[-1] + _EXACT**2) / 2)
+        squares = np.vecdot(misses, misses) / misses.shape[-1]
+        # Without a floor, a few exact forecasts, such as those of a dry spell, would outweigh all the others.
+        usual = np.sort(squares.reshape(*squares.shape[:-2], 1, -1))[..., [self.origins.size * 3 // 4]]
+        return np.asarray(np.log(squares + 0.02 * usual + _EXACT**2) / 2)
 
     def blocks(self, ends: Indices) -> list[slice]:
         """For each fold, the stretch of the sorted transitions `ends` that it holds out."""

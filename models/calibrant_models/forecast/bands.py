@@ -31,7 +31,9 @@ class Bands(Part, kind="forecast_bands"):
         errors = np.abs(np.concatenate([near, far[:, later - 1]], 1))
         knots = np.concatenate([steps, later]).astype(float)
         # Overlapping rollouts are few independent trials, and they also chose the model, so they flatter it.
-        errors *= 1 + 2 * np.minimum(knots, len(steps))[:, None] / len(observed) + 2 / len(observed)
+        errors *= 1 + np.maximum(0, 3 * (np.minimum(knots, len(steps))[:, None] + 1) / len(observed) - 0.05)
+        # Without noise, error comes from gaps in the context, and the served model has a third more rows than a fold.
+        errors[:, : len(steps)] *= np.where(np.median(errors[:, 0], 0) < 1e-3 * np.ptp(observed, axis=0) / 4, 0.75, 1)
         lost = np.sort(np.abs(lost), 0)
         return cls(knots=knots, errors=np.sort(errors, 0), lost=lost, wander=_wander(observed), rows=len(observed))
 
@@ -51,11 +53,11 @@ class Bands(Part, kind="forecast_bands"):
 
 
 def _quantile(ordered: Floats, level: float) -> Floats:
-    """The ⌈level·(n + 1)⌉-th smallest of n. A level beyond the largest is reached as a normal tail would reach it."""
+    """The level·(n + 1)-th smallest of n. A level beyond the largest is reached as a normal tail would reach it."""
     count = len(ordered)
-    rank = int(np.ceil(level * (count + 1)))
-    if rank <= count:
-        return np.asarray(ordered[rank - 1])
+    rank, part = divmod(max(1, level * (count + 1)), 1)
+    if rank < count:
+        return np.asarray((1 - part) * ordered[int(rank) - 1] + part * ordered[int(rank)])
     return np.asarray(ordered[-1] * ndtri((1 - level) / 2) / ndtri(0.5 / (count + 1)))
 
 

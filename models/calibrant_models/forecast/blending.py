@@ -11,7 +11,8 @@ from calibrant_models.parts import Part
 
 _POOL = 16
 _PICKS = 6
-_TEMPERATURE = 0.07  # in log error: a candidate this far behind the best gets 1/e of its share
+_TEMPERATURE = 0.1  # in log error: a candidate this far behind the best gets 1/e of its share
+_ENOUGH_TRIALS = 60  # horizons in a context
 _LEAST_SHARE = 0.03
 
 
@@ -57,10 +58,12 @@ def choose_shares(backtest: Backtest, candidates: list[Candidate]) -> list[tuple
 
     Half of the shares follow each candidate's own error, which is robust. Half come from adding, again and again, the
     candidate that most improves the mean so far (Caruana's ensemble selection), which finds errors that cancel.
+    A short context holds few independent trials, so there the shares are more even and rely less on the second half.
     """
     pool = sorted(candidates, key=lambda candidate: candidate.loss)[:_POOL]
-    alone = np.exp((pool[0].loss - np.array([candidate.loss for candidate in pool])) / _TEMPERATURE)
-    shares = (alone / alone.sum() + _greedy_shares(backtest, pool)) / 2
+    trust = min(1, len(backtest.context.rows) / backtest.horizon / _ENOUGH_TRIALS)
+    alone = np.exp((pool[0].loss - np.array([candidate.loss for candidate in pool])) * trust**0.5 / _TEMPERATURE)
+    shares = (1 - trust / 2) * alone / alone.sum() + trust / 2 * _greedy_shares(backtest, pool)
     shares[shares < _LEAST_SHARE] = 0
     chosen = {
         id(candidate): (candidate, float(share / shares.sum()))
