@@ -42,7 +42,8 @@ def test_ridge_matches_a_search_over_explicit_hat_matrices(shape):
 
     count, centred = len(features), features - features.mean(0)
     gram = centred @ centred.T
-    hats = [np.linalg.solve(gram + count * penalty * np.eye(count), gram) for penalty in np.logspace(-10, 6, 33)]
+    penalties = np.linalg.norm(gram, 2) * np.logspace(-9, 4, 27)
+    hats = [np.linalg.solve(gram + penalty * np.eye(count), gram) for penalty in penalties]
     for target, fitted in zip(targets.T, found.T, strict=True):
         y = target - target.mean()
         allowed = [hat for hat in hats if np.trace(hat) < 0.95 * (count - 1)]
@@ -130,6 +131,13 @@ def test_pure_noise_with_more_inputs_than_rows_is_not_learned():
     rng = np.random.default_rng(0)
     function = fit(rng.normal(size=(60, 300)), rng.normal(size=(60, 4)))
     assert np.sqrt(np.mean(function(rng.normal(size=(500, 300))) ** 2)) < 0.4
+
+
+def test_inputs_that_are_nearly_dependent_are_served_as_they_were_trained(tmp_path):
+    causes = np.random.default_rng(0).uniform(-1, 1, (200, 3))
+    curves = np.sin((3 + causes[:, :1]) * np.linspace(0, 1, 4000) + causes[:, 1:2]) * (2 + causes[:, 2:])
+    trained = train_surrogate(tmp_path / "m", Columns(curves), Columns(causes), TrainingOptions(steps=10, hidden=(4,)))
+    assert error(load_model(tmp_path / "m").predict, curves, causes) < 2 * trained.error < 0.5
 
 
 def test_a_wide_field_is_fitted_through_its_components(tmp_path):

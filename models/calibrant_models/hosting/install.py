@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from calibrant_models.arrays import Floats
+from calibrant_models.arrays import Floats, place
 from calibrant_models.hosting.adapter import unusable
 from calibrant_models.hosting.folder import encode_part, write_folder
 from calibrant_models.hosting.graphs import network_graph
@@ -19,7 +19,7 @@ from calibrant_models.surrogate.source import SourceMoments
 
 def install_surrogate(folder: Path, network: Network, inputs: Columns, outputs: Columns) -> Manifest:
     graph, function = _export(network, probe_rows(inputs))
-    probe(function, inputs, outputs, "float32")
+    probe(function, inputs, outputs, "float32", _slack(network))
     files: dict[Role, bytes] = {
         "model.onnx": graph,
         "weights.safetensors": encode_part(network),
@@ -32,7 +32,7 @@ def install_encoder(folder: Path, encoder: Network, decoder: Network, states: Co
     rows = probe_rows(states)
     encoder_graph, encode = _export(encoder, rows)
     decoder_graph, decode = _export(decoder, encode(rows))
-    probe(lambda rows: decode(encode(rows)), states, states, "float32")
+    probe(lambda rows: decode(encode(rows)), states, states, "float32", _slack(decoder))
     files: dict[Role, bytes] = {
         "encoder.onnx": encoder_graph,
         "decoder.onnx": decoder_graph,
@@ -60,6 +60,12 @@ def _export(network: Network, rows: Floats) -> tuple[bytes, RowFunction]:
     graph = network_graph(network.to(None))
     widths = len(network.input_mean), len(network.output_mean)
     function = in_batches(graph_function(graph), *batch_limits((1, None), widths, trained=True))
-    if not agree(on_arrays(network.to(CPU), CPU)(rows), function(rows), "float32"):
+    if not agree(on_arrays(network.to(CPU), CPU)(rows), function(rows), "float32", _slack(network)):
         raise unusable("the trained network's ONNX copy does not give its answers: train it again with --skip off")
     return graph, function
+
+
+def _slack(network: Network) -> Floats:
+    """How far rounding may move the outputs. Nearly dependent inputs can amplify float32's by 10⁴ or more."""
+    scale: Floats = place(network.output_scale, None)
+    return 0.02 * scale

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import torch
 
-from calibrant_models.arrays import Array
-from calibrant_models.errors import InvalidInputError
+from calibrant_models.arrays import Array, place
 from calibrant_models.hosting.adapter import Adapter
 from calibrant_models.hosting.folder import read_file, read_part
 from calibrant_models.hosting.manifest import Batch, Manifest, Role, damaged, read_manifest
@@ -62,8 +61,10 @@ def load_model(folder: Path, device: torch.device | None = None, threads: int = 
     if manifest.kind == "encoder":
         encode = loader.network("encoder.onnx", "encoder.safetensors")
         return Encoder(manifest, encode, loader.network("decoder.onnx", "decoder.safetensors"))
-    predict = loader.network("model.onnx", "weights.safetensors") if manifest.origin == "trained" else loader.foreign()
-    return Surrogate(manifest, read_part(folder, manifest, "source.safetensors"), predict)
+    source: SourceMoments = read_part(folder, manifest, "source.safetensors")
+    if manifest.origin == "trained":
+        return Surrogate(manifest, source, loader.network("model.onnx", "weights.safetensors"))
+    return Surrogate(manifest, source, loader.foreign(source.sample_inputs[:3]))
 
 
 @dataclass(frozen=True)
@@ -79,20 +80,20 @@ class _Loader:
         network: Network = read_part(self.folder, self.manifest, weights).to(self.gpu)
         return on_either(self._graph(graph), self._batched(network, self.manifest.batch, self.gpu))
 
-    def foreign(self) -> RowFunction:
+    def foreign(self, rows: Array) -> RowFunction:
+        """A user's model. It was only ever checked on a CPU, so it goes on the GPU only if it runs `rows` there."""
         has_graph = "model.onnx" in self.manifest.files
         host = self._graph("model.onnx") if has_graph else on_arrays(self._program(CPU), CPU)
-        if self.gpu is None:
+        is_program = self.manifest.origin == "pt2"
+        if self.gpu is None or not (is_program or has_cuda_provider()):
             return on_either(host, None)
-        if self.manifest.origin == "onnx":
-            return on_either(
-                host, on_either(self._graph("model.onnx", self.gpu), None) if has_cuda_provider() else None
-            )
         try:
-            return on_either(host, self._program(self.gpu))
-        except InvalidInputError as error:
-            _LOG.warning("%s. It runs on the CPU meanwhile.", error)
+            gpu = self._program(self.gpu) if is_program else on_either(self._graph("model.onnx", self.gpu), None)
+            gpu(place(rows, self.gpu))
+        except Exception as error:  # a user's model can raise anything
+            _LOG.warning("model %r runs on the CPU, since it fails on the GPU: %s", self.folder.name, error)
             return on_either(host, None)
+        return on_either(host, gpu)
 
     def _graph(self, role: Role, device: torch.device | None = None) -> RowFunction:
         graph = read_file(self.folder, self.manifest, role)

@@ -22,24 +22,24 @@ def probe_rows(inputs: Columns) -> Floats:
     return inputs.rows[torch.linspace(0, len(inputs.rows) - 1, _PROBE_ROWS, dtype=torch.int64)].numpy()
 
 
-def agree(first: Floats, second: Floats, dtype: str) -> bool:
-    """Whether two answers (n, d) differ by no more than rounding in `dtype` can explain."""
-    rounding = 16 * float(np.finfo(dtype).eps) * abs(first).max()
+def agree(first: Floats, second: Floats, dtype: str, slack: Floats | float = 0.0) -> bool:
+    """Whether two answers (n, d) differ by no more than rounding in `dtype` can explain, plus `slack`."""
+    rounding = 16 * float(np.finfo(dtype).eps) * abs(first).max() + slack
     return first.shape == second.shape and bool((abs(first - second) <= _RESOLUTION * first.std(0) + rounding).all())
 
 
-def probe(function: RowFunction, inputs: Columns, outputs: Columns, dtype: str) -> None:
+def probe(function: RowFunction, inputs: Columns, outputs: Columns, dtype: str, slack: Floats | float = 0.0) -> None:
     """Refuse a function of NumPy rows that is not finite, is random, or lets one row's answer depend on another."""
     rows = probe_rows(inputs)
     answer = function(rows)
     check_finite(answer, outputs)
-    if not np.array_equal(answer, function(rows)):
+    if not agree(answer, function(rows), dtype, slack):
         raise unusable(
             "the model gives different answers for the same rows: call model.eval() before exporting it, "
             "so that dropout is off"
         )
     alone = np.concatenate([function(row[None]) for row in rows])
-    if not agree(answer, alone, dtype):
+    if not agree(answer, alone, dtype, slack):
         raise unusable(
             "the model's answer for a row depends on the other rows in its batch, and requests are batched together: "
             "call model.eval() before exporting it, keep the batch on the first axis (batch_first=True), "

@@ -44,7 +44,8 @@ def ridge(features: Tensor, targets: Tensor) -> Dense:
     explained = moments.square() / values[:, None]
     unexplained = (targets.square().sum(0) - explained.sum(0)).clamp_min(0)
 
-    penalties = len(features) * torch.logspace(-10, 6, 33).to(features)
+    # A smaller penalty would allow weights so large that float32 could not serve them.
+    penalties = values[:1].sum().clamp_min(1) * torch.logspace(-9, 4, 27).to(features)
     kept = values / (values + penalties[:, None])
     spare = 0.95 * (len(features) - 1) - kept.sum(1, keepdim=True)
     scores = torch.where(spare > 0, (unexplained + (1 - kept).square() @ explained) / spare.square(), torch.inf)
