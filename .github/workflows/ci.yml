@@ -8,6 +8,11 @@ on:
 permissions:
   contents: read
 
+# Naming the shell turns on pipefail.
+defaults:
+  run:
+    shell: bash
+
 jobs:
   test:
     runs-on: ubuntu-latest
