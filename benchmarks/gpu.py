@@ -208,7 +208,8 @@ def climb(section, method, width, gpu, arguments):
         agrees = bool(gap < TOLERANCE)
         right &= agrees
         print_row(*label, host, device, f"{host / device:.2f}×", f"{gap:.0e}" if agrees else f"**{gap:.0e}**")
-        if max(host, device) > 1e3 * arguments.patience:
+        # A GPU that is slow at one size is mostly paying fixed costs, and may win at the next.
+        if max(host, device / 4) > 1e3 * arguments.patience:
             break
     return right
 

@@ -27,7 +27,10 @@ class Post:
 
 @dataclass(frozen=True)
 class Load:
-    """`cpu` is the server's for each request. It and the latencies are in microseconds."""
+    """`cpu` is the server's for each request. It and the latencies are in microseconds.
+
+    wrk's percentiles count the requests that a stalled connection would have sent, so a rare stall weighs on p99.
+    """
 
     cpu: float
     rate: float

@@ -20,8 +20,9 @@ from calibrant.settings import Settings
 LEGEND = f"""
 Times are medians of one caller's wall-clock time on loopback, with a key and SQLite. JSON, `.npy` and `.npz` time the
 round trip alone. OIP (tritonclient), the client and the command (CSV in and out) include their own encoding.
-Error is relative to the uncalibrated model's or, over a forecast's first {TRUSTED_STEPS} steps, to persistence's.
-The service's memory includes its fitting process, once a large fit has started that."""
+Error is relative to the uncalibrated model's or, over a forecast's first {TRUSTED_STEPS} steps, to the context mean's.
+Memory is the peak resident size in a row, and for the service also its rise there. The service's includes its cache
+and, once a large fit has started it, its fitting process."""
 
 
 def main():

@@ -14,7 +14,7 @@ from calibrant import Client
 from support.service import serve
 
 LEVEL = 0.9
-MEMORY = "Peak MiB: service, command"
+MEMORY = ("Service MiB", "Command MiB")
 
 
 class Survey:
@@ -31,19 +31,19 @@ class Survey:
     def time_calibrations(self, title, subjects):
         """Returns a calibrated domain for each subject."""
         able = [interface for interface in self.interfaces if interface.calibrator(subjects[0])]
-        print_header(f"{title}: calibrate, ms", "Method", *(each.title for each in able), MEMORY, "Error")
+        print_header(f"{title}: calibrate, ms", "Method", *(each.title for each in able), *MEMORY, "Error")
         domains = []
         for subject in subjects:
             self._reset_peaks()
             domains.append(self._calibrate(self.json.calibrator(subject)))
             expected = self._ask(subject, domains[-1], subject.query)[0]
             cells = [self._time_calibration(interface, subject, expected) for interface in able]
-            print_row(subject.title, *cells, self._peaks(), subject.relative_error(expected))
+            print_row(subject.title, *cells, *self._peaks(), subject.relative_error(expected))
         return domains
 
     def time_predictions(self, title, subjects, domains):
         columns = (each.title for each in self.interfaces)
-        print_header(f"{title}: predict (and with intervals), ms", "Method", *columns, MEMORY)
+        print_header(f"{title}: predict (and with intervals), ms", "Method", *columns, *MEMORY)
         for subject, domain in zip(subjects, domains, strict=True):
             self._reset_peaks()
             queries = [subject.query, subject.query | {"interval": LEVEL}][: 1 + subject.intervals]
@@ -51,21 +51,21 @@ class Survey:
             assert [len(arrays) for arrays in expected] == [1, 3][: len(queries)]
             cells = []
             for interface in self.interfaces:
-                predictors = [interface.predictor(subject, domain, query) for query in queries]
-                times = [self._time_prediction(*pair) for pair in zip(predictors, expected, strict=True) if pair[0]]
+                pairs = zip((interface.predictor(subject, domain, query) for query in queries), expected, strict=True)
+                times = [self._time_prediction(interface, predictor, right) for predictor, right in pairs if predictor]
                 cells.append(f"{times[0]} ({times[1]})" if len(times) == 2 else "".join(times))
-            print_row(subject.title, *cells, self._peaks())
+            print_row(subject.title, *cells, *self._peaks())
 
     def _time_calibration(self, interface, subject, expected):
         calibrate = interface.calibrator(subject)
         milliseconds, domain = median_ms(lambda: self._calibrate(calibrate), self.seconds)
-        _check(self._ask(subject, domain, subject.query)[0, :TRUSTED_STEPS], expected[:TRUSTED_STEPS])
+        _check(self._ask(subject, domain, subject.query)[0, :TRUSTED_STEPS], expected[:TRUSTED_STEPS], interface)
         return milliseconds
 
-    def _time_prediction(self, predictor, expected):
+    def _time_prediction(self, interface, predictor, expected):
         call, read = predictor
         milliseconds, result = median_ms(call, self.seconds)
-        _check(read(result), expected)
+        _check(read(result), expected, interface)
         return figure(milliseconds)
 
     def _calibrate(self, calibrate):
@@ -78,14 +78,15 @@ class Survey:
 
     def _reset_peaks(self):
         reset_peak(self.process)
-        self.command.peak = 0.0
+        self.command.peak, self.resident = 0.0, peak_mib(self.process)
 
     def _peaks(self):
-        return f"{peak_mib(self.process):,.0f}, {self.command.peak:,.0f}"
+        peak = peak_mib(self.process)
+        return f"{peak:,.0f} (+{peak - self.resident:,.0f})", round(self.command.peak)
 
 
-def _check(found, expected):
-    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5, strict=True)
+def _check(found, expected, interface):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5, strict=True, err_msg=interface.title)
 
 
 def survey_methods(folder, size, families, seconds):

@@ -61,7 +61,7 @@ def surrogates(size, model):
 
 def forecasts(size, model):
     context, future = np.split(chaotic_states(size.context + TRUSTED_STEPS, size.channels), [size.context])
-    shared = {"query": {"steps": size.steps}, "intervals": True, "truth": future, "naive": context[-1]}
+    shared = {"query": {"steps": size.steps}, "intervals": True, "truth": future, "naive": context.mean(0)}
     for method in forecast.METHODS:
         yield Subject(f"forecast `{method}`", "forecast", method, {"trajectory": context}, **shared)
 

@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import orjson
@@ -73,15 +74,18 @@ def during_fits(service, model, seconds):
         "50,000-step forecast fits": {"trajectory": chaotic_states(50_000, 3)},
     }
     posts = list(predictions(model, "auto", 1))
+    predict = partial(run_load, service.port, posts, [service.process], connections=4, seconds=4 * seconds)
+    load = predict()
+    report("`/predict` p99 with no fits", load.p99 / 1e3, 10, " ms", f"4 connections; p50 {figure(load.p50 / 1e3)} ms")
     for title, fields in fits.items():
         send, stop = Npz(service.port).sender("/calibrate", fields), threading.Event()
         with ThreadPoolExecutor(1) as pool:
             fitting = pool.submit(_keep_fitting, send, title, stop)
             try:
-                load = run_load(service.port, posts, [service.process], connections=4, seconds=4 * seconds)
+                load = predict()
             finally:
                 stop.set()
-        note = f"4 connections, p50 {figure(load.p50 / 1e3)} ms, {fitting.result()} fits"
+        note = f"p50 {figure(load.p50 / 1e3)} ms; fits made: {fitting.result()}"
         report(f"`/predict` p99 during {title}", load.p99 / 1e3, 10, " ms", note)
 
 

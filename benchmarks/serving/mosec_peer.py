@@ -4,7 +4,7 @@
 - Batches wait 1 ms, the least that mosec takes. Its default is 10 ms.
 - orjson in place of the standard library's JSON, writing float32 arrays directly.
 - Binary bodies are a byte for the domain and then bare float32, with no header to parse.
-- One worker on one thread, as Calibrant has. The Rust front gets one thread too, unless TOKIO_WORKER_THREADS is set.
+- One worker on one thread, as Calibrant has. Limiting the threads of its Rust front made no difference.
 - No key, no store, no validation and no logging of requests.
 """
 
@@ -41,7 +41,6 @@ class Inference(Worker):
 
 
 if __name__ == "__main__":
-    os.environ.setdefault("TOKIO_WORKER_THREADS", "1")
     server = Server()
     for size in map(int, os.environ["PEER_BATCHES"].split()):
         server.append_worker(Inference, max_batch_size=size, max_wait_time=1, route=f"/batch{size}")
