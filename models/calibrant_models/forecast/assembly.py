@@ -87,9 +87,10 @@ def assemble(
         _by_step(near_truth[:, 1:] - near_rows, scale),
         _by_step(near_truth[:, 1:] - near_truth[:, :1], scale),
     )
+    foremost = max(shares, key=lambda pair: pair[1])[0]
     diagnostics = report(
-        chosen=blend.lead.method,
-        reason=_reason(shares, len(candidates)),
+        chosen=foremost.model.method,
+        reason=_reason(foremost.label, len(shares), len(candidates)),
         members=[Member(description=c.label, share=share, error=float(np.exp(c.loss))) for c, share in shares],
         window=blend.window,
         horizon=backtest.horizon,
@@ -105,7 +106,7 @@ def assemble(
         **figures,
     )
     notices = [*context.repair.notices(), *_notices(backtest, diagnostics)]
-    return Fit(blend.lead.method, forecaster.to(context.rows.device), diagnostics, tuple(notices))
+    return Fit(foremost.model.method, forecaster.to(context.rows.device), diagnostics, tuple(notices))
 
 
 def _choices(blend: Blend, loss: float, candidates: list[Candidate]) -> tuple[Choice, ...]:
@@ -147,11 +148,10 @@ def _skill_steps(errors: Floats, persistence: Floats, far_errors: Floats) -> int
     return int(lost[0]) if len(lost) else len(far_errors)
 
 
-def _reason(shares: list[tuple[Candidate, float]], tried: int) -> str:
-    label = shares[0][0].label
+def _reason(label: str, members: int, tried: int) -> str:
     if tried == 1:
         return f"The model is {label}."
-    others = f", blended with {len(shares) - 1} more" if len(shares) > 1 else ""
+    others = f", blended with {members - 1} more" if members > 1 else ""
     return f"Of {tried} back-tested models, the one served is {label}{others}."
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from calibrant_models.arrays import Array, Floats, namespace
-from calibrant_models.forecast.backtest import Backtest, Candidate, best, mean_loss
+from calibrant_models.forecast.backtest import Backtest, Candidate, mean_loss
 from calibrant_models.forecast.dynamics import Dynamics, Starts, roll_confined
 from calibrant_models.parts import Part
 
@@ -84,9 +84,9 @@ def _greedy_shares(backtest: Backtest, pool: list[Candidate]) -> Floats:
 
 
 def _lead(backtest: Backtest, candidates: list[Candidate]) -> Candidate:
-    """The best; but only an autoregression carries a trend beyond the context, which a back-test cannot show."""
-    winner = best(candidates)
-    linear = [candidate for candidate in candidates if candidate.model.method == "autoregression"]
-    if backtest.context.drifts and linear and best(linear).loss < winner.loss + 0.3:
-        return best(linear)
-    return winner
+    """The best, after handicaps for what a back-test is too short to show.
+
+    Retrieval ends in a cycle, and only an autoregression carries a trend beyond the context.
+    """
+    handicaps = {"dynabase": 0.7, "analogues": 0.7, "kernel": 0.3 * backtest.context.drifts}
+    return min(candidates, key=lambda candidate: candidate.loss + handicaps.get(candidate.model.method, 0))

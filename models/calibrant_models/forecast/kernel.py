@@ -20,6 +20,7 @@ from calibrant_models.forecast.dynamics import OneStep, Starts, Step
 from calibrant_models.forecast.indexing import Indices, evenly, host, like
 
 _AXES = 24  # of a window that distances use
+_WATCH = 128  # steps between looks for a stalled rollout
 _MAX_ROWS = 32_768
 
 
@@ -33,12 +34,14 @@ def gaussian(points: Array, centres: Array) -> Array:
 
 class Kernel(OneStep, kind="forecast_kernel"):
     """`anchors` are the centres as context windows. A window further than `reach` from all of them, where the
-    regression would extrapolate, is moved to the nearest one before it steps.
+    regression would extrapolate, is moved to the nearest one before it steps. A `restless` system never stands still,
+    so a rollout that does has met a fixed point that only the model has, and it is moved to some centre too.
     """
 
     projection: Array
     anchors: Array
     reach: float
+    restless: bool = False
 
     @property
     def method(self) -> str:
@@ -57,13 +60,16 @@ class Kernel(OneStep, kind="forecast_kernel"):
         constant, floor, axes = self.weights[..., -1:, :], -(self.reach**2), projection.shape[1]
         terms = xp.ones((*self.batch_shape(starts), len(expand)), **like(centres))
         points, squares = terms[..., :axes], terms[..., axes:-1]
+        earlier = xp.zeros((*terms.shape[:-1], len(projection)), **like(terms))
 
         def exponents_of(windows: Array) -> Array:
             points[...] = windows @ projection
             xp.square(points, out=squares)
             return terms @ expand
 
-        def step(windows: Array, _: int) -> Array:
+        def step(windows: Array, number: int) -> Array:
+            if self.restless and number % _WATCH >= _WATCH - 2:
+                self._end_stalls(windows, earlier, number)
             exponents = exponents_of(windows)
             far = xp.amax(exponents, -1) < floor
             if far.any():
@@ -74,6 +80,13 @@ class Kernel(OneStep, kind="forecast_kernel"):
             return xp.exp(exponents, out=exponents) @ curved + windows @ linear + constant
 
         return step
+
+    def _end_stalls(self, windows: Array, earlier: Array, number: int) -> None:
+        """Called on two steps running: the first keeps `windows` in `earlier`, and the second compares them."""
+        if number % _WATCH == _WATCH - 1:
+            stalled = namespace(windows).amax(abs(windows - earlier), -1) < 1e-4
+            windows[stalled] = self.anchors[number // _WATCH % len(self.anchors)]
+        earlier[...] = windows
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ import numpy as np
 
 from calibrant_models.forecast import smoothing
 from calibrant_models.forecast.backtest import Backtest, Candidate
+from calibrant_models.forecast.context import Context
 from calibrant_models.forecast.indexing import host
-from calibrant_models.forecast.kernel import Shape, try_kernel
+from calibrant_models.forecast.kernel import Kernel, Shape, try_kernel
 from calibrant_models.forecast.warping import try_warped
 
 MIN_TRANSITIONS = 24
@@ -25,6 +26,29 @@ class _Trial:
 
 
 def search_kernels(backtest: Backtest) -> list[Candidate]:
+    """Back-test kernel models. Accurate ones of a context that never rests are told to keep moving.
+
+    The others are not: for a random series, settling at the mean is the right forecast.
+    """
+    candidates = _search(backtest)
+    if not _never_rests(backtest.context):
+        return candidates
+    return [
+        replace(one, model=replace(one.model, restless=True))
+        if isinstance(one.model, Kernel) and np.exp(one.loss) < 0.2
+        else one
+        for one in candidates
+    ]
+
+
+def _never_rests(context: Context) -> bool:
+    """Whether the context, which no inputs drive, still swings widely at its end and hardly ever pauses."""
+    steps = context.states[-1024:].diff(dim=0).abs().amax(1)
+    lively = len(steps) >= 256 and context.states[-256:].std(0).mean() > 0.3 and steps.quantile(0.02) > 1e-3
+    return bool(lively and not context.inputs)
+
+
+def _search(backtest: Backtest) -> list[Candidate]:
     context = backtest.context
     longest = max(1, min(backtest.past, _MAX_WINDOW_VALUES // context.rows.shape[1]))
     # One channel hides most of its state, so it needs longer windows and a finer kernel.
