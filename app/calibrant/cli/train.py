@@ -65,7 +65,7 @@ def _train_surrogate(arguments: argparse.Namespace, folder: Path, options: "Trai
     if len(arguments.inputs) > 1:
         raise InvalidRequestError("invalid_option", "a surrogate takes one --inputs file: join the files first")
     inputs, outputs = read_source(arguments, arguments.inputs[0], arguments.outputs)
-    device = _device(arguments, inputs.width + outputs.width)
+    device = _hardware(arguments, inputs.width + outputs.width)
     with training_progress(folder.name) as progress:
         fit = train_surrogate(folder, inputs, outputs, options, device, progress)
     print(f"Error on {fit.held_out:,} validation rows: {fit.error:.3g} standard deviations (skip: {fit.skip})")
@@ -84,7 +84,7 @@ def _train_encoder(arguments: argparse.Namespace, folder: Path, options: "Traini
             table.values[:, match_columns(table.names, names, str(path))] if names and table.names else table.values
         )
         trajectories.extend(values if values.ndim == 3 else [values])
-    device = _device(arguments, arguments.latents + trajectories[0].shape[-1])
+    device = _hardware(arguments, arguments.latents + trajectories[0].shape[-1])
     with training_progress(folder.name) as progress:
         error = train_encoder(folder, trajectories, arguments.latents, names, options, device, progress)
     print(f"Error of decoding the encoded states: {error:.3g} standard deviations")
@@ -104,7 +104,12 @@ def _read_options(arguments: argparse.Namespace) -> "TrainingOptions":
         raise InvalidRequestError("invalid_option", f"--{flag}: {first['msg']}") from None
 
 
-def _device(arguments: argparse.Namespace, width: int) -> "torch.device":
+def _hardware(arguments: argparse.Namespace, width: int) -> "torch.device":
+    """The device to train on. A small network also gets few threads, since more would only wait for each other."""
+    import torch
+
     from calibrant.devices import CPU, Devices
 
+    if width < _GPU_WIDTH and not arguments.hidden:
+        torch.set_num_threads(min(2, torch.get_num_threads()))
     return Devices.named(read_settings(arguments).device).choose(pays=width >= _GPU_WIDTH) or CPU

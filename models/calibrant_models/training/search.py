@@ -23,7 +23,7 @@ _EXACT_MARGIN, _SKIP_MARGIN = 1.1, 1.03
 # The cubic skip is tried if it cuts the linear one's error by the first factor, and is not questioned past the second.
 _CUBIC_PROMISING, _CUBIC_DECISIVE = 1.25, 10.0
 # The work of a default run, in multiply-adds of forward passes. A step's fixed cost counts as `_STEP_OVERHEAD` of them.
-_WORK, _STEP_OVERHEAD = 2.8e11, 6e6
+_WORK, _STEP_OVERHEAD = 2.3e11, 6e6
 
 
 @dataclass(frozen=True)
@@ -150,4 +150,4 @@ def _default_steps(data: Split, options: TrainingOptions) -> int:
     outputs = min(data.targets.shape[1], options.hidden[-1])
     weights = inputs * outputs + sum(before * after for before, after in pairwise((inputs, *options.hidden, outputs)))
     affordable = _WORK * max(1, rows / 4000) ** 0.5 / (weights * min(rows, BATCH_ROWS) + _STEP_OVERHEAD)
-    return int(max(1000, min(affordable, 160 * rows**0.5)))
+    return int(max(1000, min(affordable, 130 * rows**0.5)))
