@@ -52,7 +52,7 @@ def fit_ridge(blocks: Sequence[Tensor], priors: Tensor, targets: Tensor, own: Te
     freedom = len(targets) - 1
     solver = _dual if len(targets) <= sum(block.shape[1] for block in blocks) else _primal
     values, y, a, to_weights = solver(blocks, priors, targets, own)
-    penalties = 10 ** values.new_tensor(PENALTIES)[:, None] * (values.sum(1) / freedom + 1e-300)[:, None, None]
+    penalties = 10 ** values.new_tensor(PENALTIES)[:, None] * (values.sum(1) / freedom + 1e-6)[:, None, None]
     inverse = 1 / (values[:, None] + penalties)
     kept = penalties * inverse
 

@@ -78,9 +78,11 @@ def trust(rows: Rows, residuals: Tensor, misses: Tensor) -> Tensor:
     """
     count = len(residuals)
     before, after = residuals.square().mean(0) + 1e-300, misses.square().mean(0) + 1e-300
-    own = (before / after).log().clamp(-5, 5)
-    together = (before.sum() / after.sum()).log().clamp(-5, 5)
-    ordinary = (2 * (rows.usual_error + NEGLIGIBLE**2).sum() / before.sum()).clamp_max(1)
+    # A handful of rows can agree closely by chance, and err more than usual by chance.
+    most, chance = min(count / 4, 5), 2 + 32 / count**2
+    own = (before / after).log().clamp(-5, most)
+    together = (before.sum() / after.sum()).log().clamp(-5, most)
+    ordinary = (chance * (rows.usual_error + NEGLIGIBLE**2).sum() / before.sum()).clamp_max(1)
     odds = count * (0.05 * own + 0.25 * together) + 2 - 4 * ordinary
     # What a few rows explain only in part, they overstate.
     caution = 1 - min(3 / count, 1) * (after / before).clamp_max(1)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from calibrant_models.surrogate.contract import SurrogateSamples
 from calibrant_models.surrogate.report import covariance_factor, gram_norm, sampling_variance
-from calibrant_models.surrogate.source import spread_evenly
+from calibrant_models.surrogate.source import SourceMoments, glimpse, spread_evenly
 from calibrant_models.surrogate.transport import EPSILON, source_factor, target_factor
 
 DRAWS = 400
@@ -15,6 +15,7 @@ DRAWS = 400
 # a thousand times worse, while a shift that is missed is no larger than the sampling noise.
 QUANTILE = 0.995
 MARGIN = 1.25
+DRIFT = 0.25
 MAX_POOL = 512
 MAX_AXES = 512
 MAX_ORDERED_ROWS = 4096
@@ -28,6 +29,16 @@ class Shift:
     covariance: float
 
 
+def source_mean_noise(source: SourceMoments) -> float:
+    """How far an unshifted domain's mean may lie from the source's, as a share of the variance of one row.
+
+    Beyond sampling, measured systems drift with their inputs (seasons, wear), which outputs cannot tell from a changed
+    response. A shift that is small beside the model's own error is put down to that.
+    """
+    errors = (glimpse(source.sample_outputs) - glimpse(source.sample_predictions)) * source.varying / source.scale
+    return 1 / source.n_samples + DRIFT * float(errors.square().mean().clamp_max(0.25))
+
+
 def measure_shift(samples: SurrogateSamples) -> Shift:
     """Compare the outputs with the source's or, given reference inputs, with the model's predictions for those."""
     source = samples.source
@@ -37,7 +48,7 @@ def measure_shift(samples: SurrogateSamples) -> Shift:
     spread = pools[0].var(0)
     if samples.reference_predictions is None:
         base, baseline = torch.zeros_like(white[0]), source_factor(source)
-        base_noise = _variance_of_mean(pools[0], spread) - 1 / len(usual) + 1 / source.n_samples
+        base_noise = _variance_of_mean(pools[0], spread) - 1 / len(usual) + source_mean_noise(source)
         ordinary = [usual]
     else:
         # The model's errors on the source give predictions the noise that outputs have.
@@ -58,10 +69,10 @@ def measure_shift(samples: SurrogateSamples) -> Shift:
     target = target_factor(samples)
     size = gram_norm(target, target)
     gap = (size - 2 * gram_norm(target, baseline) + gram_norm(baseline, baseline)) * effective_rows
-    thresholds = [_threshold((pool @ pool.T).square(), effective_rows) for pool in _pools(ordinary)]
-    # A sample of the source can miss heavy tails that the rows themselves show.
-    thresholds.append(4 * len(rows) * sampling_variance(target, size))
-    return Shift(float(distance / (threshold + 1e-12)), float(gap / (torch.stack(thresholds).max() + 1e-12)))
+    limit = torch.stack([_threshold((pool @ pool.T).square(), effective_rows) for pool in _pools(ordinary)]).max()
+    # A sample of the source can miss heavy tails that the rows themselves show, but only so much of them.
+    limit = (4 * len(rows) * sampling_variance(target, size)).clamp(limit, 4 * limit)
+    return Shift(float(distance / (threshold + 1e-12)), float(gap / (limit + 1e-12)))
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,11 @@ from calibrant_models.surrogate.transport import (
     source_factor,
     target_factor,
 )
-from calibrant_models.surrogate.unpaired.gate import Shift, measure_shift
+from calibrant_models.surrogate.unpaired.gate import Shift, measure_shift, source_mean_noise
 from calibrant_models.surrogate.unpaired.local import Ordinary, estimate_mean_shift, estimate_slope
 
 FEWEST_ROWS = 8
-# κ in the covariance's shrinkage, where its own test did not fire or a local slope has explained the shift.
+# κ in the covariance's shrinkage, where its own test did not fire.
 CAUTION = 4.0
 
 AMBIGUOUS = Notice(
@@ -56,29 +56,42 @@ def fit_gated(samples: SurrogateSamples) -> Fit[Correction]:
 
 
 def _transport(samples: SurrogateSamples, shift: Shift, pinned: Tensor, ordinary: Ordinary) -> Transport:
-    """ŷ = z̄ + (a − ā)(I + M)T, where ā is what the model predicted on average for these rows, as far as is known."""
+    """ŷ = z̄ + (a − ā)(I + M), where ā is what the model predicted on average for these rows, as far as is known."""
     source, rows = samples.source, samples.standardize(samples.outputs)
-    mean, base, weight = rows.mean(0), torch.zeros_like(rows[0]), 1 / len(rows) + 1 / source.n_samples
-    origin, target = source_factor(source), target_factor(samples)
+    mean, origin = rows.mean(0), source_factor(source)
+    base, base_noise = torch.zeros_like(mean), source_mean_noise(source)
     if samples.reference_predictions is not None:
         reference = samples.standardize(samples.reference_predictions)
-        base, weight = reference.mean(0), 1 / len(rows) + 1 / len(reference)
-        origin = _reference_factor(reference, origin)
+        base, base_noise, origin = reference.mean(0), 1 / len(reference), _reference_factor(reference, origin)
 
-    usual, end, down, up = base, base, origin[:0].T, origin[:0]
-    if shift.mean > 1:
-        change = estimate_mean_shift(mean - base, weight, ordinary)
-        usual, end = mean - change.mean, mean
-        down, up = estimate_slope(rows - mean, change, pinned & source.varying, ordinary)
-
-    origin = (origin + origin @ down @ up) * ~pinned
-    shrinkage = automatic_shrinkage(target, origin, 1.0 if shift.covariance > 1 and not len(up) else CAUTION)
-    if shrinkage < 1:
-        second_down, second_up = bures_change(origin, target, shrinkage, EPSILON)
-        down, up = torch.cat([down, second_down + down @ (up @ second_down)], 1), torch.cat([up, second_up])
-    start = source.mean + usual * samples.scale
-    end = torch.where(pinned, samples.outputs[0], source.mean + end * samples.scale)
+    change = estimate_mean_shift(mean - base, 1 / len(rows) + base_noise, ordinary)
+    local = estimate_slope(rows - mean, change, pinned & source.varying, ordinary)
+    caution = 1.0 if shift.covariance > 1 else CAUTION
+    (down, up), shrinkage = _match_covariance(local, origin, target_factor(samples), ~pinned, caution)
+    start = source.mean + (mean - change.mean) * samples.scale
+    end = torch.where(pinned, samples.outputs[0], samples.outputs.mean(0))
     return Transport(affine_map(samples.scale, start, end, down, up, ~pinned), shrinkage)
+
+
+def _match_covariance(
+    local: tuple[Tensor, Tensor], origin: Tensor, target: Tensor, free: Tensor, caution: float
+) -> tuple[tuple[Tensor, Tensor], float]:
+    """Factors of M, and the target's shrinkage. Covariances are given as factors, and `local` as factors of a slope.
+
+    M averages two maps that err in different ways: the local slope followed by a Bures map for what it leaves, and
+    a plain Bures map, which assumes less and so gains weight with the rows.
+    """
+    down, up = local
+    if len(up):
+        sloped = (origin + origin @ down @ up) * free
+        if (left := automatic_shrinkage(target, sloped, 1.5 * caution)) < 1:
+            next_down, next_up = bures_change(sloped, target, left, EPSILON)
+            down, up = torch.cat([down, next_down + down @ (up @ next_down)], 1), torch.cat([up, next_up])
+    if (shrinkage := automatic_shrinkage(target, origin * free, caution)) < 1:
+        share = 0.8 * (1 - shrinkage) * len(target) / (len(target) + 64) if len(up) else 1.0
+        plain_down, plain_up = bures_change(origin, target, shrinkage, EPSILON)
+        down, up = torch.cat([down, plain_down], 1), torch.cat([(1 - share) * up, share * plain_up])
+    return (down, up), shrinkage
 
 
 def _reference_factor(reference: Tensor, prior: Tensor) -> Tensor:

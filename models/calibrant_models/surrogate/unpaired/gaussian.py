@@ -7,7 +7,7 @@ from torch import Tensor
 class FactorCovariance:
     """Σ = diag(diagonal) + FᵀF for a positive diagonal (d,) and F (k, d).
 
-    It is held as Σ⁻¹ = diag(base) + sign·GᵀG: by Woodbury's identity if k < d, and else from Σ's Cholesky factor.
+    It is held as Σ⁻¹ = diag(base) + sign·GᵀG: by Woodbury's identity if k < d/2, and else from Σ's Cholesky factor.
     """
 
     def __init__(self, diagonal: Tensor, factor: Tensor) -> None:
@@ -19,6 +19,8 @@ class FactorCovariance:
         else:
             scaled, inner = torch.diag(torch.ones_like(diagonal)), torch.addmm(torch.diag(diagonal), factor.T, factor)
             self._base, self._sign, volume = torch.zeros_like(diagonal), 1, diagonal.new_zeros(())
+        # Without this, rounding makes the matrix indefinite where a shift is millions of standard deviations.
+        inner.diagonal().mul_(1 + 1e-12)
         root = torch.linalg.cholesky(inner)
         self._half: Tensor = torch.linalg.solve_triangular(root, scaled, upper=False)
         self.log_determinant: Tensor = volume + 2 * root.diagonal().log().sum()

@@ -21,7 +21,9 @@ MAX_ROWS = 512
 # Mean shifts are capped here, in standard deviations, when they set a prior: beyond, the data decides anyway.
 LARGEST_PRIOR = 1e3
 # How much r varies from row to row, as shares of the squared mean shift: along it, like its prior, and by output.
-ALONG, LIKE_PRIOR, BY_OUTPUT = 1e-3, 3e-3, 1e-3
+ALONG, LIKE_PRIOR, BY_OUTPUT = 1e-3, 3e-3, 5e-3
+# The gain in log likelihood for each row that marks rows as lying off the source's manifold.
+LEAST_GAIN = 10.0
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ def estimate_slope(centred: Tensor, shift: MeanShift, lost: Tensor, ordinary: Or
     fuller = torch.cat([down, (usual * weights).T], 1), torch.cat([up, torch.linalg.solve(kernel, change)])
     # The split finds some slope even in a pure offset, so it must earn its place by a clear gain in likelihood.
     gain = _log_likelihood(centred, transported(*fuller), ordinary) - _log_likelihood(centred, first, ordinary)
-    return fuller if gain > len(centred) else (down, up)
+    return fuller if gain > LEAST_GAIN * len(centred) else (down, up)
 
 
 def _log_likelihood(centred: Tensor, factor: Tensor, ordinary: Ordinary) -> Tensor:
