@@ -9,7 +9,9 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -45,6 +47,7 @@ class DomainCache:
         self._bytes = 0
         self._reads: dict[Slot | None, asyncio.Task[Any]] = {}
         self._expired: set[Slot] = set()
+        self._unreviewed: list[Slot] = []
 
     def __len__(self) -> int:
         return len(self._leases)
@@ -71,6 +74,15 @@ class DomainCache:
                 raise
             return self._use(slot, lease, arrived), True
 
+    async def review(self) -> None:
+        """Check the next few domains, used or not, so that an outage finds idle ones neither old nor replaced."""
+        self._unreviewed = self._unreviewed or [slot for slot in self._leases if slot[1] is None]
+        if self._unreviewed and self._link.up:
+            self._expired.update(self._unreviewed[-_RENEWED_TOGETHER:])
+            del self._unreviewed[-_RENEWED_TOGETHER:]
+            with suppress(StoreUnavailableError):
+                await self._shared(None, self._renew)
+
     def _use(self, slot: Slot, lease: Lease, arrived: float) -> Lease:
         lease.used = arrived
         self._leases.move_to_end(slot)
@@ -79,17 +91,16 @@ class DomainCache:
 
     async def _load_since(self, slot: Slot, arrived: float) -> Lease:
         self._monitor.cache(False)
-        while True:
-            joined = slot in self._reads
-            try:
-                lease: Lease = await self._shared(slot, lambda: self._load(slot))
-            except NotFoundError:
-                # A read that began before this request may have just missed a first write, which does not wait.
-                if joined and time.monotonic() < arrived + LEASE:
-                    continue
-                raise
-            if lease.expires > arrived:
-                return lease
+        load = partial(self._load, slot)
+        lease: Lease
+        if slot in self._reads:
+            # That read began before this request, so it may be too old, or have missed a first write. The next cannot.
+            with suppress(NotFoundError):
+                lease = await self._shared(slot, load)
+                if lease.expires > arrived:
+                    return lease
+        lease = await self._shared(slot, load)
+        return lease
 
     async def _shared(self, name: Slot | None, read: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
         """Join the read of that name that is under way, or start it."""

@@ -68,7 +68,8 @@ class Fitter:
             try:
                 return self._attempt(order, request, model, key)
             except VersionConflictError:
-                if request.expected_version is not None:
+                # The writer that won may have been this very order, sent twice.
+                if request.expected_version is not None and self._store.replayed(key, order.token) is None:
                     raise
         raise ConflictError("version_conflict", f"other writers keep changing domain {quoted(key.domain)}: retry")
 

@@ -16,7 +16,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _THREADS = 16
-_PROBE_SECONDS = 0.2
 
 
 class StoreLink:
@@ -72,11 +71,6 @@ class StoreLink:
             with suppress(StoreError):
                 for risk in await asyncio.to_thread(self.store.durability_risks):
                     log.warning("the store is not durable", extra={"cause": risk})
-
-    async def watch(self) -> None:
-        while True:
-            await asyncio.sleep(_PROBE_SECONDS)
-            await self.probe()
 
     def close(self) -> None:
         self._threads.shutdown()

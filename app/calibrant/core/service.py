@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal
@@ -26,6 +26,8 @@ from calibrant_store import open_store
 log = logging.getLogger(__name__)
 
 _LONG_WORK_THREADS = 2
+_PROBE_SECONDS = 0.2
+_REVIEW_SECONDS = 0.5
 _SCAN_SECONDS = 0.5
 _MONITOR_SECONDS = 1.0
 
@@ -53,9 +55,10 @@ class Service:
         chores = [
             asyncio.create_task(chore)
             for chore in (
-                self._link.watch(),
-                _repeat(self.catalog.scan, _SCAN_SECONDS),
-                _repeat(self.monitor.tick, _MONITOR_SECONDS),
+                _repeat(self._link.probe, _PROBE_SECONDS),
+                _repeat(self._cache.review, _REVIEW_SECONDS),
+                _repeat(lambda: asyncio.to_thread(self.catalog.scan), _SCAN_SECONDS),
+                _repeat(lambda: asyncio.to_thread(self.monitor.tick), _MONITOR_SECONDS),
             )
         ]
         try:
@@ -77,10 +80,10 @@ class Service:
         raise UnavailableError("store_unavailable", "the store cannot be reached; the service's log has the cause")
 
 
-async def _repeat(chore: Callable[[], None], seconds: float) -> None:
+async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
     while True:
         await asyncio.sleep(seconds)
         try:
-            await asyncio.to_thread(chore)
+            await chore()
         except Exception:
             log.exception("a background chore failed")

@@ -15,6 +15,8 @@ from calibrant.wire.formats import Headers
 _BODIES_HELD = 4
 _SMALL_BODY = 2**16
 
+_Answer = asyncio.Future[tuple[int, Headers, bytes]]
+
 
 class _DisconnectedError(Exception):
     """The client left before it had sent its body."""
@@ -29,16 +31,24 @@ class AsgiFront:
         if scope["type"] != "http":
             await self._routes(scope, receive, send)
             return
+        answer: _Answer = asyncio.get_running_loop().create_future()
+        head = Head(self._gate, scope["method"], scope["path"], scope["query_string"], dict(scope["headers"]))
+        call = Call(self._service, head, lambda *reply: None if answer.done() else answer.set_result(reply))
         held: list[int] = []
         try:
-            await self._serve(scope, receive, send, held)
+            await self._serve(call, answer, scope, receive, send, held)
+        except asyncio.CancelledError:
+            # uvicorn cancels what outlasts the drain, and would answer it with a 500, which no client retries.
+            error = UnavailableError("shutting_down", "the service stopped before it could answer: retry")
+            await _respond(send, *call.explain(error), close=True)
+            raise
         finally:
             self._bytes_held -= sum(held)
 
-    async def _serve(self, scope: Scope, receive: Receive, send: Send, held: list[int]) -> None:
-        answer: asyncio.Future[tuple[int, Headers, bytes]] = asyncio.get_running_loop().create_future()
-        head = Head(self._gate, scope["method"], scope["path"], scope["query_string"], dict(scope["headers"]))
-        call = Call(self._service, head, lambda *reply: None if answer.done() else answer.set_result(reply))
+    async def _serve(
+        self, call: Call, answer: _Answer, scope: Scope, receive: Receive, send: Send, held: list[int]
+    ) -> None:
+        head = call.head
         try:
             if head.refusal is not None:
                 raise head.refusal
