@@ -38,6 +38,9 @@ def serve(settings: Settings) -> None:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     with socket.create_server((settings.host, settings.port), family=family) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            # Otherwise a client that stops reading holds its answer in this process's memory for ever.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(1000 * settings.max_silence))
         prepare_process(settings)
         protocol = choose_protocol(settings, uvicorn.__version__)
         facts = {"port": listener.getsockname()[1], "models": settings.models, "store": redact(settings.store)}

@@ -1,4 +1,5 @@
 import signal
+import socket
 from contextlib import ExitStack
 
 import numpy as np
@@ -6,7 +7,7 @@ import psutil
 import pytest
 
 from support.bodies import NPZ, connect, npz, raw_post, refusal
-from support.service import serve
+from support.service import serve, wait_for
 
 KEY = "Authorization: Bearer write-secret"
 SERIES = np.sin(np.arange(100) / 3)
@@ -78,6 +79,17 @@ def test_200_slow_clients_take_no_turn_and_are_dropped(guarded, toy):
         guarded.ok("/predict", model="toy", inputs=toy.draw(1))
         assert {wire.answer()[0] for wire in wires} == {408}
         assert all(wire.closed() for wire in wires)
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="needs Linux's TCP_USER_TIMEOUT")
+def test_a_client_that_stops_reading_is_dropped_with_its_answer(guarded):
+    def ports():
+        return [each.raddr.port for each in psutil.Process(guarded.process.pid).net_connections() if each.raddr]
+
+    with connect(guarded) as wire:
+        wire.send(raw_post("/predict", KEY, model="wide", inputs=np.ones((250, 2))))
+        assert b"200" in wire.stream.readline()
+        wait_for(lambda: wire.socket.getsockname()[1] not in ports(), seconds=20)
 
 
 def test_large_fits_do_not_starve_predictions_and_their_process_is_replaced(tmp_path, models, toy):
