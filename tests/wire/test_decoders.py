@@ -69,6 +69,7 @@ def test_npy_and_npz_agree_with_numpy(array, fortran, version):
 
 _OIP = {"inputs": [{"name": "x", "shape": [1, 2], "datatype": "FP32", "parameters": {"binary_data_size": 8}}]}
 _HEAD = json.dumps(_OIP).encode()
+_WIDE = b'{"inputs": [{"name": "x", "shape": [200], "datatype": "INT8", "parameters": {"binary_data_size": 200}}]}'
 
 
 @pytest.mark.parametrize(
@@ -91,6 +92,18 @@ def test_any_damage_is_read_or_refused_and_a_cut_body_is_refused(decode, body):
         for byte in b"\0\1\x09-9[\xff":
             with suppress(InvalidRequestError):
                 decode(body[:position] + bytes([byte]) + body[position + 1 :])
+
+
+def test_binary_values_are_counted_however_narrow_their_type():
+    rows = np.zeros((3, 2), np.int8)
+    assert decode_npy(npy(rows), 6).size == decode_npz(npz(model="a", inputs=rows), 2**20, 6)["inputs"].size == 6
+    for decode in (
+        lambda: decode_npy(npy(rows), 5),
+        lambda: decode_npz(npz(inputs=rows, outputs=rows), 2**20, 11),
+        lambda: OipFormat(b"", "a", b"%d" % len(_WIDE)).decode(_WIDE + bytes(200), Settings(max_values=199)),
+    ):
+        with pytest.raises(InvalidRequestError, match="more than"):
+            decode()
 
 
 @given(st.lists(st.text("abcß ", min_size=1), unique_by=lambda name: name.strip().casefold()), st.randoms())

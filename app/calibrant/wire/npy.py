@@ -13,33 +13,44 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from calibrant.errors import MalformedRequestError, TooLargeError
+from calibrant.errors import InvalidRequestError, MalformedRequestError, TooLargeError
 
 _LONGEST_HEADER = 4096
 _NUMBERED = re.compile(r"(\w+)\.([0-9]{1,9})")
 
 
-def decode_npy(body: bytes) -> NDArray[Any]:
+def decode_npy(body: bytes, max_values: float = math.inf) -> NDArray[Any]:
     """A read-only view of the array in `body`."""
     prefix = 10 if body[6:7] == b"\1" else 12
     start = prefix + int.from_bytes(body[8:prefix], "little")
     shape, order, dtype = _read_header(body[: min(start, _LONGEST_HEADER)])
-    if len(body) - start != math.prod(shape) * dtype.itemsize:
+    count = math.prod(shape)
+    if len(body) - start != count * dtype.itemsize:
         raise MalformedRequestError(
             "malformed_body", f"the .npy data has {len(body) - start:,} bytes, which is not {dtype} of shape {shape}"
         )
+    if count > max_values:
+        raise too_many_values(max_values)
     return np.ndarray(shape, dtype, body, start, None, order)
+
+
+def too_many_values(max_values: float) -> InvalidRequestError:
+    """Values are counted before they become float64, which can take eight times the room."""
+    return InvalidRequestError("too_many_values", f"the body holds more than {max_values:,} values: send less")
 
 
 def encode_npy(array: NDArray[Any]) -> bytes:
     return b"".join((_write_header(array.shape, array.dtype), np.ascontiguousarray(array).data))
 
 
-def decode_npz(body: bytes, max_bytes: int) -> dict[str, Any]:
+def decode_npz(body: bytes, max_bytes: int, max_values: float = math.inf) -> dict[str, Any]:
     """Members as fields: scalars and names become Python values, and `name.0`, `name.1`, ... one list."""
     fields: dict[str, Any] = {}
     numbered: dict[str, dict[int, Any]] = {}
-    for name, array in _read_members(body, max_bytes).items():
+    members = _read_members(body, max_bytes)
+    if sum(array.size for array in members.values() if array.ndim) > max_values:
+        raise too_many_values(max_values)
+    for name, array in members.items():
         if match := _NUMBERED.fullmatch(name):
             numbered.setdefault(match[1], {})[int(match[2])] = array
         else:

@@ -12,6 +12,7 @@ from calibrant.names import quoted
 from calibrant.settings import Settings
 from calibrant.wire.formats import JSON, Format, Headers, Prediction
 from calibrant.wire.json_body import decode_json, encode_json
+from calibrant.wire.npy import too_many_values
 from calibrant.wire.requests import Table, read_text, validate
 from calibrant.wire.rows import read_numbers
 
@@ -104,6 +105,8 @@ class OipFormat(Format):
             if field in fields:
                 raise InvalidRequestError("repeated_field", f"{field} is given twice: send all columns in one tensor")
             fields[field], offset = _read_tensor(tensor, body, offset)
+            if fields[field].size > settings.max_values:
+                raise too_many_values(settings.max_values)
         if offset != len(body):
             raise MalformedRequestError("malformed_body", f"{len(body) - offset} bytes follow the last tensor")
         return fields
