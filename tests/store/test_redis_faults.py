@@ -59,6 +59,16 @@ def test_a_stall_fails_every_caller_and_a_retried_write_is_applied_once(server, 
     assert numbers(store, KEY) == [2, 1]
 
 
+def test_writes_follow_a_name_that_has_moved_to_a_new_primary(server, opened, monkeypatch, tmp_path):
+    store, lookup = opened(server.url), socket.getaddrinfo
+    with redis_server(tmp_path) as promoted:
+        server.client.replicaof("127.0.0.1", promoted.port)
+        monkeypatch.setattr(socket, "getaddrinfo", lambda host, _, *rest: lookup(host, promoted.port, *rest))
+        with pytest.raises(StoreUnavailableError, match="read only"):
+            put(store, KEY)
+        assert put(store, KEY).version == 1
+
+
 def test_a_name_lookup_that_hangs_fails_the_call(server, opened, monkeypatch):
     store, release = opened(server.url), threading.Event()
     server.client.client_kill_filter(_type="normal")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from redis import Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.cluster import ClusterNode, RedisCluster
-from redis.exceptions import RedisClusterException
+from redis.exceptions import ReadOnlyError, RedisClusterException
 from redis.retry import Retry
 from redis.sentinel import Sentinel, SentinelConnectionPool
 
@@ -45,6 +45,9 @@ class Link:
             cause = f"no answer within {PATIENCE_SECONDS} s"
         except (RedisError, RedisClusterException, OSError) as error:
             cause = self._address.scrub(str(error))
+            if isinstance(error, ReadOnlyError) and not self._address.topology:
+                # A managed Redis fails over by moving its name, and leaves open connections on what is now a replica.
+                self._client.connection_pool.disconnect(inuse_connections=False)
         raise StoreUnavailableError(f"the store at {self._address.shown} is unavailable: {cause}")
 
     def send(self, command: Callable[[Any], object]) -> None:
