@@ -101,3 +101,10 @@ def test_each_domain_has_its_own_time(read):
         read(text.format(3), group="site")
     with pytest.raises(InvalidRequestError, match="stands still"):
         read(text.format(2))
+
+
+@pytest.mark.parametrize(("name", "labels"), [("run_id", "1|1|1|2|2|2"), ("id", "a|b|a|b"), ("", "0|1|2|0|1|2")])
+def test_stacked_series_with_no_time_are_not_taken_for_one(read, name, labels):
+    with pytest.raises(InvalidRequestError, match="could be several series"):
+        read(timed(name, labels))
+    assert read(timed(name, labels), Dialect(ignore=(name or "1",))).names == ("x",)

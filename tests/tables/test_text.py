@@ -48,6 +48,7 @@ SAVED = {
     "trailing separator": ("a,b\n" + ROWS).replace("\n", ",\n"),
     "pandas index": ",a,b\n7,1.5,2000.25\n2,-2.5,3.125\n4,0.5,1234.5\n",
     "named index": "case_id,a,b\n7,1.5,2000.25\n2,-2.5,3.125\n4,0.5,1234.5\n",
+    "case numbers": "Case no.,a,b\n7,1.5,2000.25\n2,-2.5,3.125\n4,0.5,1234.5\n",
     "dates": "when,a,b\n2024-01-31,1.5,2000.25\n2024-02-29,-2.5,3.125\n2024-03-31,0.5,1234.5\n",
     "seconds": "Time (s),a,b\n0,1.5,2000.25\n0.1,-2.5,3.125\n0.2,0.5,1234.5\n",
     "notes": 'a,note,b\n1.5,"wet; see\nlog",2000.25\n-2.5,,3.125\n0.5,5" pipe,1234.5\n',
@@ -86,8 +87,19 @@ REFUSED = {
     "1,5\n2,25\n": "is one number or two",
     "400,410,420\n0.1,0.3,0.2\n0.2,0.1,0.5\n": "line 1 could be column names or the first row",
     "400.5,410.5,420.5\n0.1,0.3,0.2\n0.2,0.1,0.5\n0.3,0.2,0.1\n": "line 1 could be column names",
-    "T,b\n300,1.5\n310,2.5\n320,0.5\n": "column 'T' could be the rows' time or a quantity",
-    "time,b\n30,1.5\n10,2.5\n20,0.5\n": "column 'time' could be the rows' time or a quantity",
+    "T,b\n300,1.5\n310,2.5\n320,0.5\n": "column 'T' could be a quantity",
+    "time,b\n30,1.5\n10,2.5\n20,0.5\n": "column 'time' could be a quantity",
+    "0,0.25,0.5\n0.1,0.3,0.2\n0.0,0.1,0.5\n0.3,0.2,0.6\n": "line 1 could be column names",
+    "0.1,0.2,0.5\n0.137,0.318,0.224\n0.051,0.129,0.563\n": "line 1 could be column names",
+    "1,2,3\n17,0,4\n1,9,2\n5,5,8\n": "line 1 could be column names",
+    "angle,b\n0,1.5\n1,2.5\n2,0.5\n3,1.5\n4,2.5\n": "column 'angle' could be a quantity",
+    "NO,CO\n4,1.5\n7,2.5\n4,0.5\n": "column 'NO' could be a quantity",
+    "row,col,b\n0,0,1.5\n0,1,2.5\n1,0,0.5\n": "column 'row' could be a quantity",
+    "open_at,b\n3.5,1.5\n1.5,2.5\n2.5,0.5\n": "column 'open_at' could be a quantity",
+    **{
+        f"a,b\n1.5,{cell}\n2.5,{cell}\n": f"column 'b': '{cell}' is not a number"
+        for cell in ("tensor(1.5)", "np.float64(-1.5)", "[1.5]", "1.5D+00", "(1.5+2j)", "1.5-2.25i", "yes")
+    },
 }
 
 
@@ -124,6 +136,7 @@ def test_a_bad_or_ambiguous_file_is_refused_with_its_cause(read, text):
         ("b,a\n1.5,2.5\n", {"header": 0}, {"wanted": ["a", "b"]}, ("a", "b"), [[2.5, 1.5]]),
         ("time,b\n0,1\n1,2\n2,0\n", {}, {"wanted": ["b", "TIME"]}, ("b", "time"), [[1, 0], [2, 1], [0, 2]]),
         ("id,iq\n0.5,1.5\n", {}, {}, ("id", "iq"), [[0.5, 1.5]]),
+        ("level_1,level_2\n40,52\n", {}, {}, ("level_1", "level_2"), [[40, 52]]),
         ("V,v\n0.5,1.5\n", {}, {}, ("V", "v"), [[0.5, 1.5]]),
         ("a,extra\n1.5,2\n2.5,oops\n3.5,\n", {}, {"wanted": ["a"]}, ("a",), [[1.5], [2.5], [3.5]]),
         ("".join(f"{i},{i % 2}.5\n" for i in range(5)), {}, {}, None, [[0.5], [1.5], [0.5], [1.5], [0.5]]),

@@ -1,6 +1,7 @@
 """Where the table lies in a text file: its separator, its names and its first row of data."""
 
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -153,6 +154,23 @@ def _stands_out(first: Record, rest: list[Record]) -> bool:
     return far >= 0.8 * len(values)
 
 
+def _looks_like_axis(first: Record, rest: list[Record]) -> bool:
+    """Whether a row holds positions or frequencies: sorted, and evenly spaced or rounder than every row below."""
+
+    def steps(record: Record) -> list[float]:
+        return [after - before for before, after in pairwise(map(_rough, record.numbers))]
+
+    def even(record: Record) -> bool:
+        return len(found := steps(record)) > 1 and math.isclose(min(found), max(found), rel_tol=1e-3)
+
+    def length(record: Record) -> int:
+        return max(map(len, record.numbers), default=0)
+
+    if len(steps(first)) < 2 or min(steps(first)) * max(steps(first)) <= 0 or any(map(is_date, first.cells)):
+        return False
+    return (even(first) and not any(map(even, rest))) or length(first) + 2 <= min(map(length, rest))
+
+
 def _rough(cell: str) -> float:
     """A number's value, taking its last mark as the decimal one."""
     return float(re.sub(r"[^-\w.]|\.(?=.*\.)", "", cell.replace(",", ".").replace("−", "-")))
@@ -171,10 +189,11 @@ def _names_are_numbers(source: str, data: list[Record], above: list[Record]) -> 
     numbered = first.numbers == [str(position) for position in range(len(first.numbers))]
     if indexed and numbered:
         return True
-    if not _stands_out(first, rest) and not (numbered and len(first.numbers) > 3):
+    if _stands_out(first, rest) or (numbered and len(first.numbers) > 3):
+        if any(map(_is_word, first.cells)) or (numbered and len(first.numbers) > 2):
+            return True
+    elif not _looks_like_axis(first, rest):
         return False
-    if any(map(_is_word, first.cells)) or (numbered and len(first.numbers) > 2):
-        return True
     raise unreadable(
         source,
         f"line {first.line} could be column names or the first row of data: "

@@ -13,13 +13,18 @@ Role = Literal["data", "index", "time", "text", "empty", "ignored", "doubtful"]
 
 _UNIT = r"(?:[ _]?[(\[].*[)\]]|[ _/](?:[mun]?s|secs?|seconds|min|minutes|h|hours|d|days|utc|local|index))?"
 _UNNAMED = re.compile(r"|#|unnamed: \d+|__index_level_\d+__")
-_INDEX = re.compile(r"(?:row[ _]?)?(?:index|idx|id|no\.?|nr\.?)|row|level_\d+|.+[ _]id")
-_STAMP = re.compile(rf"(?:time[ _]?stamp|date|date[ _]?time|epoch|unix[ _]?time){_UNIT}|.+_at")
-_TIME = re.compile(rf"(?:time|step|time[ _]?step|elapsed(?:[ _]time)?){_UNIT}")
+_ID = re.compile(r"(?:row[ _]?)?(?:index|idx|id)|.+[ _]id")
+# These number the rows in some files, and in others are a grid's row, a tank's level or nitric oxide.
+_SERIAL = re.compile(r"(?:case|sample|run|scenario|trial|obs|row)(?:[ _]?(?:no\.?|nr\.?|number|#))?|n[or]\.?|level_0")
+_STAMP = re.compile(rf"(?:time[ _]?stamp|date|date[ _]?time|unix[ _]?time){_UNIT}")
+_TIME = re.compile(rf"(?:time|step|time[ _]?step|epoch|elapsed(?:[ _]time)?){_UNIT}|.+_at")
 # These name a time in some files, and a temperature or a calendar feature in others.
 _MAYBE_TIME = re.compile(rf"(?:t|ts|(?:year|month|week|day|hour|minute|second)s?){_UNIT}")
-# A quantity with a unit, a currency, brackets or a sign after it, or a flag: data that must not vanish as text.
-_MEANT_AS_DATA = re.compile(r"[-−+(<>~$€£ ]*[.,]?\d[\d.,]*(?:[ \u00a0].{1,8}|\D{0,4})|true|false", re.IGNORECASE)
+# A quantity with a unit, a currency, brackets or a sign after it, or a flag, must not vanish as text.
+_QUANTITY = r"[-−+(<>~$€£ ]*[.,]?\d[\d.,]*(?:[ \u00a0].{1,8}|\D{0,4})|true|false|yes|no|on|off"
+# So must a number as a program prints it: 1.5D+00, (1.5+2j), [1.5] or tensor(1.5).
+_PRINTED = r"[-+(]*\d*\.\d+(?:d[-+]\d+|\S*[-+]\S+[ij]\)?)|(?:[\w.]*\(|\[)\[*[-+]?\d.*[)\]]"
+_MEANT_AS_DATA = re.compile(f"{_QUANTITY}|{_PRINTED}", re.IGNORECASE)
 _FEWEST_COUNTED = 5
 _ALL = slice(None)
 
@@ -32,8 +37,10 @@ def role(sheet: Sheet, column: int, *, series: bool, rows: Rows | slice = _ALL) 
         return _role_of_words(sheet, column, name, unnamed)
     if unnamed and (name or column == 0 or not sheet.is_file):
         return "index"
-    if _INDEX.fullmatch(name) and _is_whole(values):
+    if _ID.fullmatch(name) and _is_whole(values):
         return "index"
+    if _SERIAL.fullmatch(name) and _is_whole(values):
+        return "index" if len(np.unique(values)) == len(values) else "doubtful"
     steps = np.diff(values)
     ordered = len(values) > 2 and bool((steps > 0).all() or (steps < 0).all())
     if _STAMP.fullmatch(name) or (series and name in CALENDAR and column in calendar_columns(sheet).values()):
@@ -47,7 +54,8 @@ def role(sheet: Sheet, column: int, *, series: bool, rows: Rows | slice = _ALL) 
         return "doubtful" if ordered else "data"
     if column in (0, sheet.numbers.shape[1] - 1) and sheet.numbers.shape[1] > 1 and len(values) >= _FEWEST_COUNTED:
         if values[0] in (0, 1) and (steps == 1).all():
-            return "index"
+            # Under another name, such as "angle", a count may as well be a sweep.
+            return "doubtful" if name and not series else "index"
         if series and column == 0 and _ticks(steps):
             return "time"
     return "data"
@@ -62,7 +70,7 @@ def _role_of_words(sheet: Sheet, column: int, name: str, unnamed: bool) -> Role:
         return "empty"
     if is_date(first) or _STAMP.fullmatch(name) or _TIME.fullmatch(name):
         return "time"
-    if unnamed or _INDEX.fullmatch(name):
+    if unnamed or _ID.fullmatch(name):
         return "index"
     return "data" if _MEANT_AS_DATA.fullmatch(first) else "text"
 

@@ -101,7 +101,7 @@ def _data_columns(sheet: Sheet, roles: dict[int, Role], width: int | None) -> li
         if len(used) - len(doubtful) != width:
             raise unreadable(
                 sheet.source,
-                f"{sheet.column_title(doubtful[0])} could be the rows' time or a quantity: "
+                f"{sheet.column_title(doubtful[0])} could be a quantity, or the rows' number or time: "
                 f"pass {sheet.option('ignore', doubtful[0])} to leave it out, or {sheet.option('keep', doubtful[0])}",
             )
         used = [column for column in used if column not in doubtful]
@@ -161,6 +161,13 @@ def _check_steps(sheet: Sheet, left_out: dict[int, Role], groups: list[Rows]) ->
         # An index in order shows dropped or reversed rows as well as a time does.
         steps = {column: np.diff(sheet.numbers[:, column]) for column, kind in left_out.items() if kind == "index"}
         clocks = [column for column, step in steps.items() if (step > 0).all() or (step < 0).all()][:1]
+        for column in steps:
+            if not clocks and 1 < len(np.unique(sheet.cells(column))) < len(sheet.numbers):
+                raise unreadable(
+                    sheet.source,
+                    f"{sheet.column_title(column)} repeats, so the rows could be several series: "
+                    f"give each series on its own, or pass {sheet.option('ignore', column)} if they are one",
+                )
     if not clocks and sheet.doubtful_line:
         raise unreadable(
             sheet.source,
