@@ -22,8 +22,9 @@ from calibrant_models.forecast.indexing import Indices, beside, evenly, host
 from calibrant_models.forecast.neighbours import Library, barred_scores
 
 _LIBRARY_VALUES = 2**25
+_DELAY_VALUES = 2**18  # windows are too wide for a tree, so a long context's are thinned
 _BACKTEST_VALUES = 2**15  # a back-test searches a thinned library, since it searches thousands of times
-_SEARCH_WORK = 2**34
+_SEARCH_WORK = 2**33
 _TRIAL_TRANSITIONS = 256
 
 
@@ -151,7 +152,8 @@ def try_settings(backtest: Backtest, settings: list[Setting]) -> dict[Setting, C
 def fit_setting(backtest: Backtest, setting: Setting) -> tuple[Candidate, int]:
     """The model on the whole context, and the number of transitions that its coefficients come from."""
     context = backtest.context
-    model = build_model(context, setting.delays, setting.standardize)
+    values = _LIBRARY_VALUES if setting.delays == 1 else _DELAY_VALUES
+    model = build_model(context, setting.delays, setting.standardize, values)
     fit = fit_coefficients(context, model, setting, len(model.ends))
     if fit is None:
         remedy = "send a longer trajectory, or lower options.exclusion"

@@ -52,7 +52,7 @@ def _search(backtest: Backtest) -> list[Candidate]:
     context = backtest.context
     longest = max(1, min(backtest.past, _MAX_WINDOW_VALUES // context.rows.shape[1]))
     # One channel hides most of its state, so it needs longer windows and a finer kernel.
-    scalar = context.channels == 1
+    scalar = context.rows.shape[1] == 1
     trials: list[_Trial] = []
     smoothed: list[Candidate] = []
     for lags in sorted({min(lags, longest) for lags in ((2, 4, 8, 16, 32) if scalar else (1, 2, 4, 16))}):

@@ -72,7 +72,7 @@ def fit_analogues(samples: ForecastSamples, options: ForecastOptions) -> Fit[For
     backtest = _plan(samples, options)
     if not (candidates := search_analogues(backtest)):
         raise InvalidInputError(
-            "unsuitable_method", "analogues needs about 100 rows, at most 32 channels and no inputs; use auto"
+            "unsuitable_method", "analogues needs about 250 rows, at most 32 channels and no inputs; use auto"
         )
     return assemble(backtest, candidates, options.horizon)
 
