@@ -86,6 +86,8 @@ class HostedForecaster(Hosted):
         return Samples(joined | {"lengths": np.array(lengths, np.float64)}, external.names, channels.names)
 
     def adopt(self, samples: Samples) -> Samples:
+        if "states" not in samples.arrays:
+            raise InvalidRequestError("invalid_append", "the domain has another kind of model's rows: calibrate again")
         channels = self._channels()
         states = channels.read(samples.arrays["states"], "the stored trajectory", samples.output_names, gaps=True)
         return Samples(samples.arrays | {"states": states}, samples.input_names, channels.names)

@@ -70,7 +70,7 @@ class NpyFormat(Format):
         return _binary_headers(b"application/x-npy", prediction), body
 
     def _fields(self, body: bytes, settings: Settings) -> dict[str, Any]:
-        return {"inputs": decode_npy(body)}
+        return {"inputs": decode_npy(body, settings.max_values)}
 
 
 class NpzFormat(Format):
@@ -82,7 +82,7 @@ class NpzFormat(Format):
         return _binary_headers(b"application/x-npz", prediction), encode_npz(prediction.arrays | names)
 
     def _fields(self, body: bytes, settings: Settings) -> dict[str, Any]:
-        fields = decode_npz(body, settings.max_body_bytes)
+        fields = decode_npz(body, settings.max_body_bytes, settings.max_values)
         return {name: read_text(name, value) if type(value) is str else value for name, value in fields.items()}
 
 

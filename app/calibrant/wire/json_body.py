@@ -14,6 +14,7 @@ except ImportError:  # It has no wheel for the newest Python, where bodies take 
 
 _TABLES = frozenset({"inputs", "outputs", "reference_inputs", "trajectory", "history"})
 _VALUES_PER_LIST = 8
+_MOST_FIELDS = 32
 
 
 def decode_json(body: bytes, max_values: int) -> dict[str, Any]:
@@ -32,6 +33,8 @@ def decode_object(body: bytes) -> dict[str, Any]:
         raise MalformedRequestError("malformed_body", f"the body is not JSON: {error}{remedy}") from None
     if not isinstance(fields, dict):
         raise MalformedRequestError("malformed_body", "the body must be a JSON object of fields")
+    if len(fields) > _MOST_FIELDS:
+        raise InvalidRequestError("unknown_field", f"the body has {len(fields):,} fields, which no request has")
     return fields
 
 
@@ -76,7 +79,7 @@ def _decode_tables(body: bytes) -> dict[str, Any] | None:
             elif type(value) is simdjson.Object:
                 value = value.as_dict()
             fields[name] = value
-            if len(fields) > 32:  # Each look-up scans the object, and no request has this many fields.
+            if len(fields) > _MOST_FIELDS:  # Each look-up scans the object.
                 return None
         return fields if len(fields) == len(document) and brackets == _count(body, b"[") else None
     except (ValueError, TypeError, LookupError, RuntimeError):

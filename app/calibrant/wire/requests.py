@@ -15,6 +15,7 @@ MAX_VERSION = 2**53
 
 _ROW = {"anyOf": [{"type": "number"}, {"type": "array"}, {"type": "object"}]}
 Table = Annotated[Any, WithJsonSchema({"type": "array", "items": _ROW})]
+ColumnNames = Annotated[list[str], Field(fail_fast=True)]
 Version = Annotated[int, Field(ge=1, le=MAX_VERSION)]
 ExpectedVersion = Annotated[
     int | None, Field(ge=0, le=MAX_VERSION, description="Write only if this version is active; 0 for a new domain.")
@@ -30,8 +31,8 @@ class DataRequest(Request):
     inputs: Table = Field(
         default=None, description="Rows of inputs or, for a forecast, the external inputs of each step."
     )
-    input_names: list[str] | None = Field(default=None, description="The columns of `inputs`, to be matched by name.")
-    output_names: list[str] | None = Field(
+    input_names: ColumnNames | None = Field(default=None, description="The columns of `inputs`, to be matched by name.")
+    output_names: ColumnNames | None = Field(
         default=None, description="The columns of `outputs`, `trajectory` or `history`."
     )
 
