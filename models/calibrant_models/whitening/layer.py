@@ -233,7 +233,7 @@ class AnchoredWhitening(nn.Module):
             if report.feasible
             else infeasible(self.min_fidelity, report.max_feasible_fidelity, report.limiting_channels)
         )
-        warnings.warn(f"AnchoredWhitening({self.channels}): {message}", FidelityWarning, stacklevel=2)
+        warnings.warn(f"AnchoredWhitening({self.channels}): {message}", FidelityWarning, stacklevel=1)
 
 
 def auxiliary_loss(model: nn.Module, floor_weight: float = 1.0) -> Tensor:
