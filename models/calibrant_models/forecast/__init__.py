@@ -1,8 +1,8 @@
 """Zero-shot forecasting from a context trajectory."""
 
 from calibrant_models.forecast import methods
-from calibrant_models.forecast.assembly import ForecastDiagnostics
 from calibrant_models.forecast.contract import Forecaster, ForecastSamples
+from calibrant_models.forecast.diagnostics import ForecastDiagnostics
 from calibrant_models.forecast.methods import DynabaseDiagnostics, DynabaseOptions, ForecastOptions
 from calibrant_models.method import Method
 

@@ -145,7 +145,7 @@ class Context:
         ends = np.flatnonzero((self.before >= lags) & (self.after >= 1))
         repaired = np.concatenate([[0], np.cumsum(self.repair.rows)])
         for first in (ends + 1 - lags, ends + 1):
-            intact = ends[repaired[ends + 2] == repaired[first]]
+            intact: Indices = ends[repaired[ends + 2] == repaired[first]]
             if len(intact) >= 0.6 * len(ends):
                 return intact
         return ends

@@ -47,7 +47,7 @@ class Interpolator:
     def curvature(self, lag: int = 0) -> Floats:
         """The entries (t, t + lag) of EᵀE."""
         products = self.taps[: ORDER + 1 - lag] * self.taps[lag:]
-        return np.convolve(self.whole, np.append(products + products[::-1], np.zeros(lag)))
+        return np.convolve(self.whole.astype(float), np.append(products + products[::-1], np.zeros(lag)))
 
     def fill(self, signal: Floats, unknown: Mask) -> Floats:
         """`signal` with its `unknown` values replaced. EᵀE over them is banded, so the cost is linear."""

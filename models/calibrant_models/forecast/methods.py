@@ -8,12 +8,13 @@ from pydantic import Field
 from calibrant_models.errors import InvalidInputError
 from calibrant_models.forecast import dynabase
 from calibrant_models.forecast.analogues import search_analogues
-from calibrant_models.forecast.assembly import ForecastDiagnostics, assemble
+from calibrant_models.forecast.assembly import assemble
 from calibrant_models.forecast.autoregression import try_persistence
 from calibrant_models.forecast.autoregression_search import search_long, search_short
 from calibrant_models.forecast.backtest import Backtest, Candidate, best
 from calibrant_models.forecast.context import Context
 from calibrant_models.forecast.contract import Forecaster, ForecastSamples
+from calibrant_models.forecast.diagnostics import ForecastDiagnostics
 from calibrant_models.forecast.kernel_search import MIN_TRANSITIONS, is_settled, search_kernels
 from calibrant_models.method import Fit, Notice, Options
 

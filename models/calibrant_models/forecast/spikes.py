@@ -35,9 +35,9 @@ def find_spikes(signal: Floats, whole: Mask, gaps: Mask, after: Indices) -> Mask
     inner = heights[spikes & (after >= 2)]
     spikes &= (after >= 2) | (len(inner) >= 2 and heights > np.median(inner) / 4)
     if not spikes.any() or spikes.mean() > 0.05 or _is_rhythm(np.flatnonzero(spikes), signal, smooth):
-        return np.zeros_like(spikes)
+        return np.zeros_like(gaps)
     spikes[_recurring(np.flatnonzero(spikes), offsets, smooth)] = False
-    return spikes
+    return np.asarray(spikes)
 
 
 def _remove_suspects(signal: Floats, whole: Mask, gaps: Mask, suspects: Mask) -> tuple[Mask, Floats, Interpolator]:
@@ -59,7 +59,8 @@ def _stand_out(model: Interpolator, signal: Floats) -> Mask:
     forward, backward = model.residuals(signal)
     energy = np.convolve(forward**2 + backward**2, np.ones(ORDER + 1))
     large = surprise > np.maximum(_SIZE * _ordinary(surprise), _LEAST / 2 * np.sqrt(model.curvature()))
-    return large & (surprise**2 > 0.3 * energy) & (surprise == maximum_filter1d(surprise, ORDER + 1))
+    peak: Mask = surprise == maximum_filter1d(surprise, ORDER + 1)
+    return np.asarray(large & peak & (surprise**2 > 0.3 * energy))
 
 
 def _steepest(signal: Floats, rows: int) -> Floats:
