@@ -19,6 +19,8 @@ from support.models import write_surrogate
 from support.operations import ROW, calibrate, predict, refusal, samples, served, version
 from support.service import serve, wait_for
 
+needs_prlimit = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
+
 
 @pytest.fixture(scope="module")
 def service(folder, toy):
@@ -103,7 +105,26 @@ def test_a_broken_replacement_leaves_the_old_model_serving(service, folder):
     assert served(service, old, "a", model="spoiled") == (1, 5, [])
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
+def test_a_file_that_is_gone_when_it_is_looked_at_hides_no_model(service, folder):
+    path = folder / "models" / "littered"
+    littered = write_surrogate(path)
+    (path / "renamed").symlink_to("nothing")
+    assert served(service, littered, None, model="littered") == (None, 0, [])
+
+
+@needs_prlimit
+def test_running_out_of_file_descriptors_drops_no_model(service, toy):
+    served(service, toy, None)
+    limits = resource.prlimit(service.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(service.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    try:
+        assert service.http.get("/models/toy").status_code != 404  # It looks at the folder.
+        assert served(service, toy, None) == (None, 0, [])
+    finally:
+        resource.prlimit(service.process.pid, resource.RLIMIT_NOFILE, limits)
+
+
+@needs_prlimit
 def test_a_full_disk_refuses_writes_whole_and_keeps_serving(service, folder, toy):
     for domain in ("cached", "cold"):
         assert version(calibrate(service, toy, domain, shift=5)) == 1

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from pathlib import Path
+from contextlib import suppress
 
 from calibrant.devices import Devices
 from calibrant.errors import NotFoundError, UnavailableError
@@ -17,7 +17,7 @@ from calibrant_models.hosting import MANIFEST, Surrogate, load_model
 
 log = logging.getLogger(__name__)
 
-_Stamp = tuple[tuple[str, int, int, int], ...]
+_Stamp = dict[str, tuple[int, int, int]]
 
 
 class Catalog:
@@ -61,11 +61,10 @@ class Catalog:
         return (model.about if model else ModelAnswer(name=name)).model_copy(update={"error": self._errors.get(name)})
 
     def _refresh(self, name: str) -> None:
-        folder = self._settings.models / name
-        if name in self._built_in or _stamp(folder) == self._stamps.get(name):
+        if name in self._built_in or self._stamp(name) == self._stamps.get(name):
             return
         with self._loading:
-            stamp = _stamp(folder)
+            stamp = self._stamp(name)
             if stamp == self._stamps.get(name):
                 return
             if stamp is None:
@@ -74,7 +73,7 @@ class Catalog:
                 log.info("model removed", extra={"model": name})
                 return
             try:
-                self.loaded[name] = self._load(name, folder)
+                self.loaded[name] = self._load(name)
                 self._errors.pop(name, None)
                 log.info("model loaded", extra={"model": name})
             except Exception as error:  # A model file is code, and may raise anything. The others must go on.
@@ -82,20 +81,26 @@ class Catalog:
                 log.error("model cannot be loaded", extra={"model": name, "cause": str(error)})
             self._stamps[name] = stamp
 
-    def _load(self, name: str, folder: Path) -> Hosted:
-        model = load_model(folder, self._devices.gpu)
+    def _load(self, name: str) -> Hosted:
+        model = load_model(self._settings.models / name, self._devices.gpu)
         about = ModelAnswer(name=name, **model.manifest.model_dump(include=set(ModelAnswer.model_fields)))
         if isinstance(model, Surrogate):
             return HostedSurrogate(about, self._settings, self._devices, model)
         return HostedForecaster(about, self._settings, self._devices, model)
 
-
-def _stamp(folder: Path) -> _Stamp | None:
-    """What changes whenever a model folder does, or None if there is none. A copy in progress changes it again."""
-    try:
-        files = {path.name: path.stat() for path in folder.iterdir()}
-    except OSError:
-        return None
-    if MANIFEST not in files:
-        return None
-    return tuple(sorted((name, stat.st_ino, stat.st_size, stat.st_mtime_ns) for name, stat in files.items()))
+    def _stamp(self, name: str) -> _Stamp | None:
+        """What changes whenever a model folder does, or None if there is none. A copy in progress changes it again."""
+        files = {}
+        try:
+            for path in (self._settings.models / name).iterdir():
+                with suppress(FileNotFoundError):  # An installer renames files while they are being listed.
+                    stat = path.stat()
+                    # Unlike the time of modification, this one also moves when a file is made readable.
+                    files[path.name] = stat.st_ino, stat.st_size, max(stat.st_mtime_ns, stat.st_ctime_ns)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError:
+            # Running out of file descriptors, or a network volume's hiccup, is no reason to drop a loaded model.
+            # For any other, an attempt to load it names the cause.
+            return self._stamps.get(name, {})
+        return files if MANIFEST in files else None
