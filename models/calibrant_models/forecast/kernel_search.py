@@ -51,12 +51,12 @@ def _never_rests(context: Context) -> bool:
 def _search(backtest: Backtest) -> list[Candidate]:
     context = backtest.context
     longest = max(1, min(backtest.past, _MAX_WINDOW_VALUES // context.rows.shape[1]))
-    # One channel hides most of its state, so it needs longer windows and a finer kernel.
     scalar = context.rows.shape[1] == 1
     trials: list[_Trial] = []
     smoothed: list[Candidate] = []
     for lags in sorted({min(lags, longest) for lags in ((2, 4, 8, 16, 32) if scalar else (1, 2, 4, 16))}):
-        trials += _try(backtest, Shape(lags, 1.0 if scalar else 2.0, _FEW, whiten=scalar), _RIDGES)
+        # A state that has to be pieced together from lags is more folded, so it needs a finer kernel.
+        trials += _try(backtest, Shape(lags, 1.0 if lags > 1 else 2.0, _FEW, whiten=lags > 1), _RIDGES)
         leader = _best(trials).candidate
         if lags == 1 and _is_noisy_state(backtest, leader):
             smoothed = [smoothing.try_smoothing(backtest)]
