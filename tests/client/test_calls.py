@@ -94,7 +94,7 @@ def test_a_domain_from_calibration_to_deletion(any_client, toy, request):
     assert client.refit("toy", domain).version == 3
     assert client.charts("toy", domain)
     assert domain in [version.domain for version in client.domains("toy")]
-    assert {"toy", "forecast", "whiten"} == {model.name for model in client.models()}
+    assert {"toy", "forecast", "whiten"} <= {model.name for model in client.models()}
     assert client.model("toy").output_names == Y
     assert client.health() == "ready"
     assert "calibrant_" in client.metrics()
@@ -149,6 +149,21 @@ def test_frames_match_by_name_and_keep_their_index(client, toy):
     assert client.predict("toy", "shifted", polars).to_polars().equals(pl.DataFrame(expected, Y, orient="row"))
     with pytest.raises(calibrant.InvalidRequestError, match="no column named 'x2'"):
         client.predict("toy", "shifted", frame.drop(columns="x2"))
+    with pytest.raises(calibrant.InvalidRequestError, match=r"no column named 'x2'.*numeric type: 'x2'"):
+        client.predict("toy", "shifted", frame.astype({"x2": str}))
+    with pytest.raises(calibrant.InvalidRequestError, match="join them into one frame"):
+        client.predict("toy", "shifted", [row for _, row in frame[["x3", "x2", "x1", "X0"]].iterrows()])
+
+
+def test_a_series_with_named_cases_is_a_column_of_outputs(client, folder):
+    scalar = write_surrogate(folder / "models" / "scalar", outputs=1)
+    x = pd.DataFrame(scalar.draw(5), list("abcde"), X)
+    assert client.evaluate("scalar", inputs=x, outputs=pd.Series(scalar(x)[:, 0], x.index, name="y0")).error < 1e-3
+
+
+def test_rows_in_the_domains_place_are_refused(client, toy):
+    with pytest.raises(calibrant.InvalidRequestError, match="second argument is the domain's name"):
+        client.predict("toy", toy.draw(2))
 
 
 def test_frames_of_different_cases_are_refused(client, toy):
@@ -156,6 +171,15 @@ def test_frames_of_different_cases_are_refused(client, toy):
     y = pd.DataFrame(toy(x), x.index, Y)
     with pytest.raises(calibrant.InvalidRequestError, match="same cases in the same order"):
         client.calibrate("toy", "shuffled", inputs=x, outputs=y[::-1])
+    x, y, serial = x.reset_index(drop=True), y.reset_index(drop=True), np.arange(20) * 1.5
+    for inputs, outputs in (
+        (x, y[::-1]),
+        (x.sample(frac=1, random_state=0), y),
+        (x.assign(Messung=serial), y.assign(Messung=serial)[::-1].reset_index(drop=True)),
+    ):
+        with pytest.raises(calibrant.InvalidRequestError, match="same cases in the same order"):
+            client.calibrate("toy", "shuffled", inputs=inputs, outputs=outputs)
+    assert client.evaluate("toy", inputs=x[10:], outputs=y[10:].reset_index(drop=True)).error < 1e-3
     with pytest.raises(calibrant.InvalidRequestError, match="both have column names"):
         client.calibrate("toy", "shuffled", inputs=x, outputs=y, reference_inputs=toy.draw(20))
 
@@ -166,6 +190,8 @@ def test_a_forecast_from_frames(client):
     client.calibrate("forecast", "wave", trajectories=[frame[:100], frame[100:200][["b", "a"]]])
     forecast = client.predict("forecast", "wave", steps=10, history=frame[:210][["b", "a"]], interval=0.9, paths=4)
     np.testing.assert_allclose(forecast.to_pandas()[["a", "b"]], WAVE[210:], atol=0.05)
+    batch = client.predict("forecast", "wave", steps=10, history=[frame[110:160][["b", "a"]], frame[160:210]])
+    np.testing.assert_allclose(batch.outputs, [WAVE[160:170], WAVE[210:]], atol=0.05)
     assert forecast.paths.shape == (4, 10, 2)
     assert client.evaluate("forecast", "wave", trajectory=frame[200:]).error < 0.1
     for bad, cause in ((frame[::-1], "backwards"), (frame.drop(days[50]), "uneven")):

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 import numpy as np
 import orjson
 
-from calibrant.client.data import Arrays, Data, Reading
+from calibrant.client.data import Arrays, Data, Reading, as_rows
 from calibrant.client.exchange import Call, Reply
 from calibrant.client.results import Calibration, Change, Evaluation, Model, Prediction, Version, read_warnings
 from calibrant.errors import InvalidRequestError
@@ -56,9 +56,14 @@ def calibrate(
     if options is not None:
         arrays.members["options"] = np.array(_dump(options).decode())
     target = _target(
-        "/calibrate", model=model, domain=domain, method=method, append=append, expected_version=expected_version
+        "/calibrate",
+        model=model,
+        domain=_text(domain),
+        method=method,
+        append=append,
+        expected_version=expected_version,
     )
-    return Call("POST", target, _warned(Calibration.read), encode_npz(arrays.members), _NPZ, writes=True)
+    return _post_arrays(target, _warned(Calibration.read), arrays, writes=True)
 
 
 def predict(
@@ -80,13 +85,13 @@ def predict(
     Without a domain, a surrogate answers as the source model. `interval`, such as 0.9, adds bounds for each output,
     or with `joint` for all of a row's together. `paths` draws sample forecasts. `inverse` undoes whitening.
     """
-    arrays = Arrays()
-    arrays.add("inputs", inputs, "input_names", "named")
+    arrays, rows = Arrays(), as_rows(inputs)
+    arrays.add("inputs", rows, "input_names", "named")
     arrays.add("history", history, "output_names", "series")
     target = _target(
         "/predict",
         model=model,
-        domain=domain,
+        domain=_text(domain),
         version=version,
         steps=steps,
         interval=interval,
@@ -100,9 +105,8 @@ def predict(
         return Call(
             "POST", target, partial(_read_npy, interval is not None), encode_npy(arrays.members["inputs"]), _NPY
         )
-    rows: Any = inputs
-    indexed = frame == "pandas" and history is None and len(rows) == len(arrays.members["inputs"])
-    return Call("POST", target, partial(_read_npz, rows.index if indexed else None), encode_npz(arrays.members), _NPZ)
+    index = rows.index if frame == "pandas" and history is None else None
+    return _post_arrays(target, partial(_read_npz, index), arrays)
 
 
 def evaluate(
@@ -124,8 +128,9 @@ def evaluate(
     arrays.add("trajectory", trajectory, "output_names", "series")
     arrays.add("history", history, "output_names", "series")
     arrays.check_paired("inputs", "outputs")
-    target = _target("/evaluate", model=model, domain=domain, version=version, interval=interval, joint=joint)
-    return Call("POST", target, _warned(Evaluation.read), encode_npz(arrays.members), _NPZ)
+    arrays.check_paired("inputs", "trajectory")
+    target = _target("/evaluate", model=model, domain=_text(domain), version=version, interval=interval, joint=joint)
+    return _post_arrays(target, _warned(Evaluation.read), arrays)
 
 
 def models() -> Call[list[Model]]:
@@ -206,10 +211,24 @@ def metrics() -> Call[str]:
     return Call("GET", "/metrics", lambda reply: reply.body.decode())
 
 
+def _post_arrays(target: str, read: Callable[[Reply], T], arrays: Arrays, *, writes: bool = False) -> Call[T]:
+    return Call("POST", target, read, encode_npz(arrays.members), _NPZ, writes, arrays.unsent)
+
+
+def _text(domain: T) -> T:
+    """Rows are easily passed in the domain's place."""
+    if domain is not None and not isinstance(domain, str):
+        raise InvalidRequestError(
+            "invalid_name",
+            f"the second argument is the domain's name, or None for the source model, not a {type(domain).__name__}",
+        )
+    return domain
+
+
 def _path(model: str, domain: str | None = None) -> str:
     """Names are checked here, since "", ".." or one with a slash would address another route."""
     path = f"/models/{check_model_name(model)}"
-    return path if domain is None else f"{path}/domains/{quote(check_domain_name(domain), safe='')}"
+    return path if domain is None else f"{path}/domains/{quote(check_domain_name(_text(domain)), safe='')}"
 
 
 @lru_cache(maxsize=1024, typed=True)

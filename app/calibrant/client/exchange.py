@@ -40,6 +40,8 @@ class Call(Generic[T]):
     body: bytes = b""
     content_type: str = "application/json"
     writes: bool = False
+    unsent: str = ""
+    """What to add if the service misses a column."""
 
 
 class Attempts(Generic[T]):
@@ -66,6 +68,8 @@ class Attempts(Generic[T]):
             pause += int(asked)
         self._failures += 1
         spent = self._failures > self._retries or time.monotonic() + pause >= self._deadline
+        if error.code == "missing_column":
+            raise type(error)(error.code, error.message + self.call.unsent)
         if spent or not isinstance(error, UnavailableError):
             raise error
         return pause

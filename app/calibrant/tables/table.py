@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,7 +30,8 @@ class Table:
 
     def take(self, rows: Rows) -> "Table":
         """Some of the rows, without their labels."""
-        return Table(self.values[rows], self.names, self.sheet, left_out={})
+        values = self.values[rows]
+        return Table(values, self.names, Sheet(self.sheet.source, None, values), left_out={})
 
 
 def select(
@@ -106,7 +107,8 @@ def _data_columns(sheet: Sheet, roles: dict[int, Role], width: int | None) -> li
             )
         used = [column for column in used if column not in doubtful]
     if not used:
-        raise unreadable(sheet.source, "no column holds data: name one with --keep if it only looks like an index")
+        remedy = ": name one with --keep if it only looks like an index" if sheet.is_file else ""
+        raise unreadable(sheet.source, f"no column holds data{remedy}")
     if width not in (None, len(used)):
         raise unreadable(
             sheet.source,
@@ -186,13 +188,14 @@ def check_aligned(first: Table, second: Table) -> None:
             f"{one.source} has {len(first.values)} rows, but {other.source} has {len(second.values)}: "
             "they must hold the same cases in the same order",
         )
-    theirs = _labels(second)
-    for name, column in _labels(first).items():
-        if name in theirs and (row := _first_difference(one, column, other, theirs[name])) is not None:
+    ours, theirs = _labels(first), _labels(second)
+    pairs = [(column, theirs[name]) for name, column in ours.items() if name in theirs]
+    for column, other_column in (*pairs, *_shuffles(one, other)):
+        if (row := _first_difference(one, column, other, other_column)) is not None:
             raise InvalidRequestError(
                 "unpaired_rows",
                 f"{one.source} has {one.spelling(row, column)} at {one.place(row, column)}, but {other.source} has "
-                f"{other.spelling(row, theirs[name])}: they must hold the same cases in the same order",
+                f"{other.spelling(row, other_column)}: they must hold the same cases in the same order",
             )
 
 
@@ -206,6 +209,16 @@ def _labels(table: Table) -> dict[str, int]:
         for column, kind in roles.items()
         if kind in ("index", "time") or (kind == "text" and len(set(sheet.cells(column))) == len(table.values))
     }
+
+
+def _shuffles(one: Sheet, other: Sheet) -> Iterator[tuple[int, int]]:
+    """Columns of one name with the same distinct numbers in both sheets. They label the rows, whatever that name."""
+    theirs = {fold(name): column for column, name in enumerate(other.names or ()) if name}
+    for column, name in enumerate(one.names or ()):
+        if fold(name) in theirs:
+            distinct = np.unique(one.numbers[:, column])
+            if np.array_equal(distinct, np.sort(other.numbers[:, theirs[fold(name)]])):
+                yield column, theirs[fold(name)]
 
 
 def _first_difference(one: Sheet, column: int, other: Sheet, other_column: int) -> int | None:
