@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from calibrant.cli.files import add_file_options
+from calibrant.cli.files import add_file_options, check_named_columns
 from calibrant.cli.fits import fit_each, print_calibrations
 from calibrant.cli.remote import Reader, add_service_options, connect, misuse
 from calibrant.cli.terminal import print_json, progress
@@ -80,6 +80,10 @@ def _read_data(reader: Reader, arguments: argparse.Namespace) -> dict[str, Any]:
         input_paths, output_path = [arguments.table], arguments.table
     if reader.forecasts != bool(arguments.trajectory):
         raise misuse("give --trajectory for a forecast, or --model with --outputs or --inputs")
+    if reader.model.kind == "surrogate" and output_path is None:
+        raise misuse("a surrogate is calibrated on --outputs, with their --inputs where those are known")
+    if reader.model.kind == "whiten" and (output_path or not input_paths):
+        raise misuse("whiten is calibrated on --inputs alone")
     inputs = [reader.inputs(path) for path in input_paths]
     states = [reader.states(path) for path in arguments.trajectory or []]
     outputs = reader.outputs(output_path)
@@ -90,6 +94,7 @@ def _read_data(reader: Reader, arguments: argparse.Namespace) -> dict[str, Any]:
         if first and second:
             check_aligned(first, second)
     data: dict[str, Any] = {"outputs": outputs, "reference_inputs": reader.inputs(arguments.reference_inputs)}
+    check_named_columns(arguments, reader.tables)
     if len(states) > 1:
         data |= {"trajectories": states, "inputs": inputs or None}
     elif states and states[0] and states[0].values.ndim == 3:

@@ -74,8 +74,10 @@ def _show(client: Client, arguments: argparse.Namespace) -> None:
         return
     print_table(_HEADINGS, map(_row, versions))
     print()
-    figures = [(name, value) for name, value in active.diagnostics.items() if isinstance(value, int | float | str)]
-    print_table(["diagnostic", f"version {active.version}"], figures)
+    figures = {name: value for name, value in active.diagnostics.items() if isinstance(value, int | float | str)}
+    if reason := figures.pop("reason", None):
+        print(visible(str(reason)), end="\n\n")
+    print_table(["diagnostic", f"version {active.version}"], figures.items())
     for warning in active.warnings:
         print_warning(warning)
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from calibrant.cli.files import add_file_options
-from calibrant.cli.remote import Reader, add_query_options, add_service_options, connect
+from calibrant.cli.remote import Reader, add_query_options, add_service_options, connect, misuse
 from calibrant.cli.terminal import print_json, print_table, print_warning, progress
 from calibrant.client import Evaluation
 
@@ -22,6 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.model == "forecast" and not arguments.trajectory:
+        raise misuse("give --trajectory for a forecast, or --model with --inputs and --outputs")
+    if arguments.outputs and not arguments.inputs:
+        raise misuse("give the --inputs that belong to --outputs")
     with connect(arguments) as client:
         reader = Reader(client, arguments, arguments.domain)
         reader.check_table()

@@ -17,6 +17,7 @@ from calibrant.tables import Table
 
 # 8 MiB of float64 each way: large enough to hide a request's cost, and small enough not to hold up other clients.
 _CHUNK_VALUES = 2**20
+_FORECAST_OPTIONS = ("steps", "history", "paths", "seed")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,14 +35,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.model == "forecast" and arguments.steps is None:
+        raise misuse("give --steps for a forecast, or --model with --inputs")
     check_destination(arguments)
     with connect(arguments) as client:
         reader = Reader(client, arguments, arguments.domain)
         inputs, history = reader.inputs(arguments.inputs), reader.states(arguments.history)
         if reader.forecasts:
             prediction = _forecast(client, arguments, inputs, history)
-        elif inputs is None or any(getattr(arguments, name) is not None for name in ("steps", "history", "paths")):
-            raise misuse(f"{arguments.model} predicts from --inputs; --steps, --history and --paths are for forecasts")
+        elif inputs is None or any(getattr(arguments, name) is not None for name in _FORECAST_OPTIONS):
+            flags = ", ".join(f"--{name}" for name in _FORECAST_OPTIONS)
+            raise misuse(f"{arguments.model} predicts from --inputs, with none of a forecast's options ({flags})")
         else:
             prediction = _predict_in_chunks(client, arguments, inputs, reader)
     write_prediction(prediction, arguments)
@@ -50,8 +54,6 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _forecast(client: Client, arguments: argparse.Namespace, inputs: Table | None, history: Table | None) -> Prediction:
-    if arguments.steps is None:
-        raise misuse("give --steps for a forecast, or --model with --inputs")
     with progress("forecasting", 1):
         return client.predict(
             arguments.model,

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from calibrant.cli.files import read_file
+from calibrant.cli.terminal import print_note
 from calibrant.client import CalibrantWarning, Calibration, Client, Model
 from calibrant.client.clients import DEFAULT_TIMEOUT, DEFAULT_URL
 from calibrant.errors import InvalidRequestError
@@ -55,9 +56,10 @@ class Reader:
         self._arguments, self._group = arguments, group
         self.model = client.model(arguments.model)
         self.forecasts = self.model.kind in ("forecast", "encoder")
-        # A surrogate's columns are its own, whatever the domain.
+        self.tables: list[Table] = []
+        # A surrogate's names hold for every domain. Others come from the rows that the domain was calibrated on.
         named: Model | Calibration = self.model
-        if domain is not None and self.model.kind != "surrogate":
+        if domain is not None and not (self.model.kind == "surrogate" and named.input_names and named.output_names):
             named = client.domain(arguments.model, domain, version=arguments.version)
         self.input_names, self.output_names = named.input_names, named.output_names
         self.input_width, self.output_width = _width(self.model.input_shape), _width(self.model.output_shape)
@@ -90,7 +92,13 @@ class Reader:
     def _read(self, path: Path | None, wanted: list[str] | None, width: int | None, *, series: bool) -> Table | None:
         if path is None:
             return None
-        return read_file(self._arguments, path, wanted=wanted, width=width, series=series, group=self._group)
+        table = read_file(self._arguments, path, wanted=wanted, width=width, series=series, group=self._group)
+        if table.names is None and path == getattr(self._arguments, "table", None):
+            raise misuse(f"--table {path} needs column names, to tell the inputs from the outputs")
+        if table.names and not wanted and width:
+            print_note(f"{path}: {self.model.name} has no names for these columns, so they go by position")
+        self.tables.append(table)
+        return table
 
 
 def _width(shape: list[int] | None) -> int | None:
