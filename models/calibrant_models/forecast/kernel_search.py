@@ -55,8 +55,7 @@ def _search(backtest: Backtest) -> list[Candidate]:
     trials: list[_Trial] = []
     smoothed: list[Candidate] = []
     for lags in sorted({min(lags, longest) for lags in ((2, 4, 8, 16, 32) if scalar else (1, 2, 4, 16))}):
-        # A state that has to be pieced together from lags is more folded, so it needs a finer kernel.
-        trials += _try(backtest, Shape(lags, 1.0 if lags > 1 else 2.0, _FEW, whiten=lags > 1), _RIDGES)
+        trials += _try(backtest, _first_shape(context, lags), _RIDGES)
         leader = _best(trials).candidate
         if lags == 1 and _is_noisy_state(backtest, leader):
             smoothed = [smoothing.try_smoothing(backtest)]
@@ -79,6 +78,12 @@ def is_settled(candidate: Candidate) -> bool:
     if isinstance(candidate.model, smoothing.SmoothedKernel):
         return bool(np.exp(candidate.loss) < min(2 * float(candidate.model.noise.mean()) ** 0.5, 0.15))
     return bool(np.exp(candidate.loss) < _SETTLED)
+
+
+def _first_shape(context: Context, lags: int) -> Shape:
+    """A state pieced together from lags is folded, and needs a fine kernel. Inputs fill space, and need a wide one."""
+    bandwidth = (2.0 if lags == 1 else 1.0) * (3 if context.inputs else 1)
+    return Shape(lags, bandwidth, _FEW, whiten=lags > 1)
 
 
 def _refine(backtest: Backtest, coarse: _Trial, longest: int) -> list[_Trial]:
