@@ -1,0 +1,1 @@
+"""Forecast accuracy against peers (`python -m benchmarks.forecasts`) and speed (`.timing`)."""
