@@ -44,7 +44,7 @@ def test_a_users_program_runs_on_the_device(tmp_path, caplog, name):
     model, inputs = build(name)
     outputs = Columns(run(model, inputs))
     file = save_program(model, inputs[:2], tmp_path / "m.pt2")
-    add_model(tmp_path / "m", file, Columns(inputs), outputs, ZcaOutput(outputs.rows))
+    add_model(tmp_path / "m", file, Columns(inputs), outputs, ZcaOutput(outputs.rows), allow_poor_fit=True)
     assert_parity(load_model(tmp_path / "m", GPU).predict, inputs.reshape(len(inputs), -1))
     assert "runs on the CPU" not in caplog.text
 

@@ -121,7 +121,8 @@ def test_whitened_outputs_come_back_in_the_users_units(tmp_path, standardize):
     weight = WEIGHT * [1, 10, 100] / scale @ (vectors / np.sqrt(values)) @ vectors.T
     file = save_graph(tmp_path, "(float[n, 4] x) => (float[n, 3] y)", weight=weight.astype("float32"))
 
-    assert "poor_fit" in [warning.code for warning in add(tmp_path, file, inputs, outputs).warnings]
+    with pytest.raises(InvalidInputError, match="it emits whitened outputs"):
+        add(tmp_path, file, inputs, outputs)
     added = add(
         tmp_path, file, inputs, outputs, ZcaOutput(torch.tensor(outputs), epsilon=0.01, standardize=standardize)
     )
@@ -162,6 +163,35 @@ def test_an_unusable_graph_is_refused_and_the_old_model_kept(tmp_path, signature
     with pytest.raises(InvalidInputError, match=cause):
         add(tmp_path, save_graph(tmp_path, signature, body))
     assert load_model(tmp_path / "added").manifest == old.manifest
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "whitened", "cause"),
+    [
+        (X[:, [0, 3, 2, 1]], Y, False, "takes column 1 and column 3 the other way round"),
+        (X, Y[:, [1, 0, 2]], False, "in the model's order"),
+        (X, Y, True, "leave out --whitened"),
+        (X, Y[::-1], False, "mean is nearer"),
+    ],
+)
+def test_a_model_that_does_not_match_its_data_is_refused_unless_allowed(tmp_path, inputs, outputs, whitened, cause):
+    old = write_surrogate(tmp_path / "added")
+    file = save_graph(tmp_path, "(float[n, 4] x) => (float[n, 3] y)")
+    layer = ZcaOutput(torch.tensor(Y)) if whitened else None
+    with pytest.raises(InvalidInputError, match=cause):
+        add(tmp_path, file, inputs, outputs, layer)
+    assert load_model(tmp_path / "added").manifest == old.manifest
+    source = Columns(inputs), Columns(outputs)
+    assert add_model(tmp_path / "added", file, *source, layer, allow_poor_fit=True).error > 0.3
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rough_model_of_noisy_and_nearly_equal_outputs_is_accepted(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    weight = WEIGHT[:, [0, 0, 1]]
+    rough = weight * rng.uniform(0.7, 1.3, weight.shape)
+    file = save_graph(tmp_path, "(float[n, 4] x) => (float[n, 3] y)", weight=rough.astype("float32"))
+    assert 0.1 < add(tmp_path, file, X, X @ weight + 0.3 * rng.normal(size=Y.shape)).error < 1
 
 
 def test_axes_in_another_order_are_refused_but_flat_rows_fit(tmp_path):

@@ -69,6 +69,8 @@ def test_replacing_a_model_says_what_happens_to_its_calibrations(capsys):
         ("../m --inputs x.csv --outputs y.csv", "not a legal name"),
         ("m --inputs x.csv --outputs absent.csv", "absent.csv"),
         ("m --inputs x.csv --outputs short.csv", "299"),
+        ("m --inputs both.csv --outputs y.csv", "holds the outputs too"),
+        ("m --inputs x.csv --outputs y.csv --ignore d", "no file has a column 'd'"),
         ("m --inputs x.csv --inputs x.csv --outputs y.csv", "one --inputs"),
         ("m --inputs x.csv --outputs y.csv --epsilon 0", "--epsilon: "),
         ("m --inputs x.csv --outputs y.csv --targets anchored --min-fidelity 1", "min_fidelity"),
@@ -77,6 +79,7 @@ def test_replacing_a_model_says_what_happens_to_its_calibrations(capsys):
 )
 def test_a_refusal_is_one_line_and_changes_nothing(tmp_path, capsys, words, cause):
     write_csv("short.csv", response(X)[1:], "p,q")
+    write_csv("both.csv", np.c_[X, response(X)], "a,b,c,p,q")
     assert train(words) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line

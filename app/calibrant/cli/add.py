@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--outputs", type=Path, required=True, metavar="Y", help="true source outputs, in their own units"
     )
+    parser.add_argument("--allow-poor-fit", action="store_true", help="add it even if it does not match X and Y")
     add_source_options(parser)
 
     add = parser.add_argument_group(
@@ -39,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     layer = ZcaOutput(outputs.rows, **whitening) if arguments.whitened else None
     with reporting(folder):
-        added = add_model(folder, arguments.file, inputs, outputs, layer)
+        added = add_model(folder, arguments.file, inputs, outputs, layer, allow_poor_fit=arguments.allow_poor_fit)
         print(f"Error on the source rows: {added.error:.3g} standard deviations")
         for warning in added.warnings:
             print_note(f"warning: {warning.message}")

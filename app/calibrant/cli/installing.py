@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from calibrant.cli.files import add_file_options, read_file
+from calibrant.cli.files import add_file_options, check_named_columns, read_file
 from calibrant.cli.options import add_settings, read_settings
 from calibrant.cli.terminal import progress
 from calibrant.errors import InvalidRequestError
@@ -38,6 +38,7 @@ def read_source(arguments: argparse.Namespace, inputs: Path, outputs: Path) -> t
     from calibrant_models.hosting import Columns
 
     x, y = read_file(arguments, inputs), read_file(arguments, outputs)
+    check_named_columns(arguments, [x, y])
     check_aligned(x, y)
     return Columns(x.values, x.names, field=str(inputs)), Columns(y.values, y.names, field=str(outputs))
 

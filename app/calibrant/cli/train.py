@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from calibrant.cli.files import read_file
+from calibrant.cli.files import check_named_columns, read_file
 from calibrant.cli.installing import add_source_options, model_folder, read_source, reporting, training_progress
 from calibrant.cli.options import read_settings
 from calibrant.cli.terminal import print_note
@@ -14,7 +14,7 @@ from calibrant.errors import InvalidRequestError
 if TYPE_CHECKING:
     import torch
 
-    from calibrant_models.training import TrainingOptions
+    from calibrant_models.training import Columns, TrainingOptions
 
 # With the default layers, a GPU only pays once inputs and outputs are this wide together.
 _GPU_WIDTH = 2048
@@ -65,6 +65,7 @@ def _train_surrogate(arguments: argparse.Namespace, folder: Path, options: "Trai
     if len(arguments.inputs) > 1:
         raise InvalidRequestError("invalid_option", "a surrogate takes one --inputs file: join the files first")
     inputs, outputs = read_source(arguments, arguments.inputs[0], arguments.outputs)
+    _check_apart(inputs, outputs)
     device = _hardware(arguments, inputs.width + outputs.width)
     with training_progress(folder.name) as progress:
         fit = train_surrogate(folder, inputs, outputs, options, device, progress)
@@ -73,11 +74,22 @@ def _train_surrogate(arguments: argparse.Namespace, folder: Path, options: "Trai
         print_note(f"warning: {warning.message}")
 
 
+def _check_apart(inputs: "Columns", outputs: "Columns") -> None:
+    """A table of whole cases, given as the inputs, would train a flawless model that predicts nothing."""
+    at = {name: column for column, name in enumerate(inputs.names or ())}
+    names = outputs.names or ()
+    if names and at.keys() >= set(names) and inputs.rows[:, [at[name] for name in names]].equal(outputs.rows):
+        raise InvalidRequestError(
+            "invalid_table", f"{inputs.field} holds the outputs too, such as {names[0]!r}: give the inputs on their own"
+        )
+
+
 def _train_encoder(arguments: argparse.Namespace, folder: Path, options: "TrainingOptions") -> None:
     from calibrant_models.training import train_encoder
 
     tables = [read_file(arguments, path, series=True) for path in arguments.inputs]
-    names = tables[0].names
+    check_named_columns(arguments, tables)
+    names = next((table.names for table in tables if table.names), None)
     trajectories: list[Any] = []
     for path, table in zip(arguments.inputs, tables, strict=True):
         values = (

@@ -13,6 +13,7 @@ import torch
 from calibrant_models.arrays import Floats
 from calibrant_models.errors import InvalidInputError
 from calibrant_models.hosting.adapter import Adapter, adapt, check_answer, unusable
+from calibrant_models.hosting.agreement import Agreement
 from calibrant_models.hosting.folder import encode_part, write_folder
 from calibrant_models.hosting.graphs import adapted_graph, graph_input
 from calibrant_models.hosting.install import describe, measure_source
@@ -46,10 +47,19 @@ class _Checked:
     warnings: tuple[Notice, ...] = ()
 
 
-def add_model(folder: Path, file: Path, inputs: Columns, outputs: Columns, whitened: ZcaOutput | None = None) -> Added:
+def add_model(
+    folder: Path,
+    file: Path,
+    inputs: Columns,
+    outputs: Columns,
+    whitened: ZcaOutput | None = None,
+    *,
+    allow_poor_fit: bool = False,
+) -> Added:
     """Probe the model in `file` on its source data, then create or replace the model folder `folder` with it.
 
     The model emits the outputs' own units, or else what the layer `whitened` turns into them.
+    One that plainly does not match the data is refused, unless `allow_poor_fit`.
     """
     check_paired(inputs, outputs)
     origin = file.suffix.lower().removeprefix(".")
@@ -62,22 +72,15 @@ def add_model(folder: Path, file: Path, inputs: Columns, outputs: Columns, white
     with _blaming(file):
         model = checker.onnx_file(file) if origin == "onnx" else checker.pt2_file(file)
         source = measure_source(model.function, inputs, outputs)
+        agreement = Agreement(model.function, source, inputs, outputs, whitened)
+        if not allow_poor_fit:
+            agreement.check()
 
-    misses = ((source.sample_predictions - source.sample_outputs) / source.scale)[:, source.varying]
-    error = float((misses**2).sum() / max(misses.size, 1)) ** 0.5
-    notices = [*model.warnings, *precision_notices(source, inputs, None if whitened else outputs, model.dtype)]
-    if error > 1:
-        notices.append(
-            Notice(
-                "poor_fit",
-                "the model is further from the outputs than their own mean is: check that the columns are in its order "
-                "and units, and whether it emits whitened outputs",
-            )
-        )
+    notices = (*model.warnings, *precision_notices(source, inputs, None if whitened else outputs, model.dtype))
     space = "whitened" if whitened else "physical"
     description = describe(inputs, outputs, origin=origin, output_space=space, batch=model.batch)
     manifest = write_folder(folder, description, {**model.files, "source.safetensors": encode_part(source)})
-    return Added(manifest, error, tuple(notices))
+    return Added(manifest, agreement.error, notices)
 
 
 @dataclass(frozen=True)
