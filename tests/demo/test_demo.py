@@ -1,13 +1,16 @@
+import json
 import os
 import re
 import shlex
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from calibrant.cli import main
 from support.models import write_encoder, write_surrogate
+from support.readme import run_blocks
 from support.service import Service, free_port, wait_for
 
 
@@ -49,6 +52,16 @@ def test_the_closing_commands_work_when_pasted(demo, tmp_path):
     finally:
         service.kill()
         service.http.close()
+
+
+def test_the_readmes_commands_work_in_its_folder(demo):
+    answers = [json.loads(printed) for printed in run_blocks(demo[0], "calibrant-demo/")]
+    assert not any("error" in answer for answer in answers)
+    calibration, prediction, zca, stored = answers
+    assert (calibration["n_samples"], prediction["version"]) == (32, calibration["version"])
+    assert (zca["method"], stored["version"]) == ("zca", zca["version"])
+    width = len(prediction["outputs"][0])
+    assert (np.shape(stored["parameters"]["mu_t"]), np.shape(stored["parameters"]["S_t"])) == ((width,), (width, width))
 
 
 def test_prepare_keeps_the_models_that_are_there(tmp_path, monkeypatch):
