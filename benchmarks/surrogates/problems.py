@@ -44,7 +44,7 @@ def power_grid(case, graph=False, **training):
 
     def draw(count, seed):
         random = np.random.default_rng(seed)
-        for _ in itertools.count():
+        while True:
             opened = random.choice(len(grid.lines), 1 + (seed % 4 == 3), replace=False)
             try:
                 cases = Grid(case, opened=opened).sample(count, seed=seed)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from calibrant_models.arrays import Array
-from calibrant_models.surrogate.contract import Mapping
+from calibrant_models.surrogate.contract import Mapping, SurrogateSamples
+from calibrant_models.surrogate.source import MAX_DENSE_WIDTH
 
 
 class Unchanged(Mapping, kind="unchanged"):
@@ -50,12 +51,16 @@ class LowRank(Mapping, kind="low-rank"):
 
 
 def affine_map(
-    scale: Tensor, start: Tensor, end: Tensor, down: Tensor, up: Tensor, free: Tensor | None = None
+    samples: SurrogateSamples, start: Tensor, end: Tensor, down: Tensor, up: Tensor, free: Tensor | None = None
 ) -> Mapping:
-    """ŷ = end + (g − start)(I + down up) in its cheaper form, with the factors in units of `scale`.
+    """ŷ = end + (g − start)(I + down up) in its cheaper form, with the factors in standardised units.
 
     Outputs that are not `free` are exactly `end`.
     """
+    scale, axes = samples.scale, samples.source.axes
+    if len(start) > MAX_DENSE_WIDTH and len(up) > axes.shape[1]:
+        # A field's predictions lie along the source's axes, so the map need not store what it does to the rest.
+        down, up = axes, axes.T @ down @ up
     gain = torch.ones_like(start) if free is None else free.to(start.dtype)
     down, up = down / scale[:, None], up * (scale * gain)
     if 2 * len(up) < len(start):

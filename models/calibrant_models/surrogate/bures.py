@@ -36,7 +36,7 @@ def _bures(samples: SurrogateSamples, options: BuresOptions) -> Transport:
     shrinkage = automatic_shrinkage(target, origin) if options.shrinkage == "auto" else options.shrinkage
     start = samples.source.mean if samples.reference_predictions is None else samples.reference_predictions.mean(0)
     down, up = bures_change(origin, target, shrinkage, options.epsilon)
-    return Transport(affine_map(samples.scale, start, samples.outputs.mean(0), down, up), shrinkage)
+    return Transport(affine_map(samples, start, samples.outputs.mean(0), down, up), shrinkage)
 
 
 def bures_change(origin: Tensor, target: Tensor, shrinkage: float, epsilon: float) -> tuple[Tensor, Tensor]:

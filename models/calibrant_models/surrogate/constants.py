@@ -55,10 +55,11 @@ def pinned_outputs(samples: SurrogateSamples, constant: Tensor, source_limits: L
     if count >= MANY_ROWS:
         # Rows in time order repeat themselves, so only every eighth counts.
         unexpected |= (source_limits.share ** (count / 8) < 1e-3) & ~constant.all()
-    return constant & (unexpected | ~source.varying)
+    return torch.logical_and(constant, unexpected | ~source.varying)
 
 
 def moved(samples: SurrogateSamples, pinned: Tensor) -> Tensor:
     """The `pinned` outputs but for those that the source already held at that value."""
     source = samples.source
-    return pinned & (source.varying | ((samples.outputs[0] - source.mean).abs() > TOLERANCE * source.scale))
+    elsewhere = (samples.outputs[0] - source.mean).abs() > TOLERANCE * source.scale
+    return torch.logical_and(pinned, source.varying | elsewhere)

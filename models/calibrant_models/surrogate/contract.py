@@ -42,6 +42,14 @@ class SurrogateSamples:
             return replace(self, outputs=self.outputs[rows])
         return replace(self, outputs=self.outputs[rows], inputs=self.inputs[rows], predictions=self.predictions[rows])
 
+    def pairs(self, method: str) -> tuple[Tensor, Tensor]:
+        """The inputs and their predictions, for a method that cannot do without them."""
+        if self.inputs is None or self.predictions is None:
+            raise InvalidInputError(
+                "inputs_needed", f"{method} needs the inputs that belong to the outputs. Send inputs, or use auto."
+            )
+        return self.inputs, self.predictions
+
     def require_rows(self, least: int, method: str, remedy: str = "Send more rows.") -> None:
         if len(self.outputs) < least:
             raise InvalidInputError(

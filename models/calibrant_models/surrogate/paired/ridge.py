@@ -58,7 +58,8 @@ def fit_ridge(blocks: Sequence[Tensor], priors: Tensor, targets: Tensor, own: Te
 
     def form(first: Tensor, second: Tensor, spectral: Tensor, weight: Tensor) -> Tensor:
         """firstᵀ(I − H)second by output, (C, λ, d). What lies outside the features' span passes whole."""
-        return weight @ spectral + (torch.linalg.vecdot(first, second, dim=0) - spectral.sum(1))[:, None]
+        outside: Tensor = torch.linalg.vecdot(first, second, dim=0) - spectral.sum(1)
+        return torch.baddbmm(outside[:, None], weight, spectral)
 
     floor = 1e-14 * torch.linalg.vecdot(targets, targets, dim=0) + 1e-300
     squares = y * y
@@ -116,6 +117,6 @@ def _primal(blocks: Sequence[Tensor], priors: Tensor, targets: Tensor, own: Tens
 
     def to_weights(coefficients: Tensor) -> list[tuple[Tensor, ...]]:
         weights = (vectors @ (values.sqrt()[:, :, None] * coefficients)).sum(0)
-        return [(part,) for part in weights.split([block.shape[1] for block in blocks])]
+        return [(part,) for part in torch.split(weights, [block.shape[1] for block in blocks])]
 
     return values, left @ (features.T @ targets), left @ (features.T @ own), to_weights

@@ -40,7 +40,8 @@ class Rows:
     influence: Tensor | None
 
     @classmethod
-    def of(cls, samples: SurrogateSamples, inputs: Tensor, predictions: Tensor) -> Self:
+    def of(cls, samples: SurrogateSamples) -> Self:
+        inputs, predictions = samples.pairs("residual")
         source, outputs, scale = samples.source, samples.outputs, samples.scale
         source_limits, limits = Limits.of_source(source), Limits.of(outputs, scale)
         constant = constant_outputs(samples)

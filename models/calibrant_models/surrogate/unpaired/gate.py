@@ -128,4 +128,4 @@ def _threshold(kernel: Tensor, effective_rows: float) -> Tensor:
     # Drawn on the CPU, so that every device gets the same answer.
     picks = torch.randint(size, (DRAWS, count), generator=torch.Generator().manual_seed(0)).to(kernel.device)
     weights = kernel.new_full((DRAWS, size), -count / size).scatter_add_(1, picks, kernel.new_ones(DRAWS, count))
-    return MARGIN * (torch.linalg.vecdot(weights @ kernel, weights) / count).quantile(QUANTILE)
+    return MARGIN * torch.quantile((weights @ kernel * weights).sum(1) / count, QUANTILE)

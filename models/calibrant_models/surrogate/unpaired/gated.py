@@ -70,7 +70,7 @@ def _transport(samples: SurrogateSamples, shift: Shift, pinned: Tensor, ordinary
     (down, up), shrinkage = _match_covariance(local, origin, target_factor(samples), ~pinned, caution)
     start = source.mean + (mean - change.mean) * samples.scale
     end = torch.where(pinned, samples.outputs[0], samples.outputs.mean(0))
-    return Transport(affine_map(samples.scale, start, end, down, up, ~pinned), shrinkage)
+    return Transport(affine_map(samples, start, end, down, up, ~pinned), shrinkage)
 
 
 def _match_covariance(
