@@ -81,9 +81,13 @@ def is_settled(candidate: Candidate) -> bool:
 
 
 def _first_shape(context: Context, lags: int) -> Shape:
-    """A state pieced together from lags is folded, and needs a fine kernel. Inputs fill space, and need a wide one."""
-    bandwidth = (2.0 if lags == 1 else 1.0) * (3 if context.inputs else 1)
-    return Shape(lags, bandwidth, _FEW, whiten=lags > 1)
+    """A state pieced together from lags lies in the window's faint axes, and needs a fine, whitened kernel.
+
+    In several noisy channels the lags serve to average the noise instead, which whitening would amplify. Inputs fill
+    the space, and need a wide kernel.
+    """
+    hidden = lags > 1 and (context.channels == 1 or smoothing.noise_variances(context).min() < 0.005**2)
+    return Shape(lags, (1.0 if hidden else 2.0) * (3 if context.inputs else 1), _FEW, whiten=bool(hidden))
 
 
 def _refine(backtest: Backtest, coarse: _Trial, longest: int) -> list[_Trial]:
