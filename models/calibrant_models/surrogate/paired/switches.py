@@ -16,10 +16,10 @@ MAX_ROWS = 256
 FEWEST_FREE_ROWS = 4
 # A switch is worth fitting if a linear model leaves this much of it, in units of the output's scale.
 LEAST_UNEXPLAINED = 0.1
-# Measurements that pile up at a detection limit are no switch: the model misses them in the source data too.
-MOST_NOISE = 0.05
-ROUNDS = 5
-NOISE = 0.05
+# Noisy measurements that pile up at a detection limit are no switch. Such data shows in the model's typical error.
+MOST_NOISE = 0.1
+ROUNDS = 9
+NOISE = 0.01
 INTERCEPT_VARIANCE = 10.0
 
 
@@ -40,8 +40,7 @@ def fit_switches(rows: Rows, unexplained: Tensor) -> Switches:
     """Switches for the saturating outputs of which most is `unexplained` (d,)."""
     need = unexplained * (rows.saturate & ((rows.depths != 0).sum(0) >= FEWEST_FREE_ROWS))
     need, outputs = need.topk(min(MAX_SWITCHES, len(need)))
-    outputs = outputs[need > LEAST_UNEXPLAINED]
-    outputs = outputs[rows.usual_misses[:, outputs].abs().median(0).values < MOST_NOISE]
+    outputs = outputs[(need > LEAST_UNEXPLAINED) & (rows.usual_error.median() < MOST_NOISE**2)]
     depths = rows.depths[:, outputs]
     units = depths.square().mean(0).sqrt() * depths.sum(0).sign()
     weights, offsets = rows.values.new_zeros(rows.values.shape[1], len(outputs)), torch.zeros_like(units)
