@@ -43,7 +43,7 @@ class Bands(Part, kind="forecast_bands"):
         step = np.arange(1.0, steps + 1)[:, None]
         widths = np.stack([np.interp(step[:, 0], knots, channel) for channel in known.T], 1)
         last, middle = known[knots > 0.7 * knots[-1]].mean(0), known[np.searchsorted(knots, knots[-1] / 2)]
-        rate = np.log((last + 1e-300) / (middle + 1e-300)).clip(0) / (knots[-1] / 2)
+        rate = (np.log(last + 1e-300) - np.log(middle + 1e-300)).clip(0) / (knots[-1] / 2)
         beyond = step[int(knots[-1]) :]
         exponent = np.maximum(rate * (beyond - knots[-1]), 0.5 * np.log(beyond / knots[-1]))
         ceiling = np.maximum(_quantile(host(self.lost), level), last)
@@ -64,7 +64,7 @@ def _quantile(ordered: Floats, level: float) -> Floats:
 def _wander(observed: Floats) -> Floats:
     """How changes grow with their lag, as a power: 0 for a stationary channel, ½ for a random walk, 1 for a trend."""
     rows = observed[:: len(observed) // 1024 + 1]
-    rows = rows / (np.ptp(rows, axis=0) + 1e-300)
+    rows = (rows - rows.min(0)) / (np.ptp(rows, axis=0) + 1e-300)
     if len(rows) < 16:
         return np.ones(rows.shape[1])
     spreads = []

@@ -19,7 +19,7 @@ from calibrant_models.forecast.backtest import Backtest, Candidate
 from calibrant_models.forecast.context import Context
 from calibrant_models.forecast.dynamics import OneStep, Starts, Step
 from calibrant_models.forecast.indexing import Indices, beside, evenly, host
-from calibrant_models.forecast.neighbours import Library, barred_scores
+from calibrant_models.forecast.neighbours import TREE_WIDTH, Library, barred_scores
 
 _LIBRARY_VALUES = 2**25
 _DELAY_VALUES = 2**18  # windows are too wide for a tree, so a long context's are thinned
@@ -110,7 +110,9 @@ def fit_coefficients(context: Context, model: Dynabase, setting: Setting, limit:
     own = np.flatnonzero(last - first + 1 < len(ends))
     if not len(own):
         return None
-    own = evenly(own, min(limit, _SEARCH_WORK // model.library.work(2 * setting.exclusion + 1)))
+    # A GPU has no tree, but can afford by brute force every search that a CPU's tree can.
+    budget = _SEARCH_WORK * (1024 if context.device and len(model.metric) <= TREE_WIDTH else 1)
+    own = evenly(own, min(limit, budget // model.library.work(2 * setting.exclusion + 1)))
     found = ends[model.library.nearest_apart(own, first[own], last[own])]
     rows = beside(np.stack([found, found + 1, ends[own] + 1, ends[own]]), model.rows)
     inputs, width = context.inputs, model.rows.shape[1]

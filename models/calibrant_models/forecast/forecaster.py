@@ -87,7 +87,10 @@ class BlendForecaster(Forecaster, kind="forecast"):
 
     def _check_work(self, blend: Blend, query: ForecastQuery) -> None:
         starts, stretch = 1 if query.history is None else len(query.history), self.misses.shape[1]
-        path = (query.steps - 1) // stretch * (blend.lead.work(stretch) + 8 * blend.window * self.recent.shape[1])
+        restarts, past = (query.steps - 1) // stretch, blend.window * self.recent.shape[1]
+        # A path that restarts holds its own past and inputs, and that memory is charged as work too.
+        held = 4096 * past + 1024 * query.steps * self.input_width if restarts else 0
+        path = restarts * (blend.lead.work(stretch) + 8 * past) + held
         work = starts * (blend.work(query.steps) + query.paths * path)
         if work > MAX_WORK:
             excess = f"this forecast is {work / MAX_WORK:.3g} times the most work allowed"
@@ -162,7 +165,7 @@ class BlendForecaster(Forecaster, kind="forecast"):
 def _in_batches(blend: Blend, starts: Starts) -> Array:
     """`blend.roll`, on as many starts at a time as fit in a CPU's cache or, on a GPU, in modest memory."""
     xp = namespace(starts.rows)
-    step_work = max(member.work(1) for member in blend.members)
-    size = max(1, (2**23 if xp is np else 2**30) // step_work)
+    footprint = max(member.work(1) for member in blend.members) + 2 * starts.steps * starts.rows.shape[-1]
+    size = max(1, (2**23 if xp is np else 2**30) // footprint)
     batches = [starts.select(slice(first, first + size)) for first in range(0, len(starts.rows), size)]
     return xp.concatenate([blend.roll(batch) for batch in batches])

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from calibrant_models.arrays import Array, namespace
 from calibrant_models.forecast.indexing import Indices, beside, host
 
-_TREE_WIDTH = 8
+TREE_WIDTH = 8
 _TREE_POINTS = 8192
 _TREE_CROWD = 128  # the most points that a tree search may have to pass over, whether equal or excluded
 FAR = 1e100  # a score that bars a point
@@ -71,7 +71,7 @@ class Library:
     @cached_property
     def _tree(self) -> KDTree | None:
         count, width = self.points.shape
-        if namespace(self.points) is not np or count < _TREE_POINTS or width > _TREE_WIDTH:
+        if namespace(self.points) is not np or count < _TREE_POINTS or width > TREE_WIDTH:
             return None
         # Equal points share a leaf, which every search near them would scan.
         repeats = np.unique(self.points @ np.sqrt(np.arange(2, width + 2)), return_counts=True)[1]
