@@ -26,6 +26,9 @@ from calibrant.wire.requests import PredictRequest, validate
 _TICK_SECONDS = 0.002
 _SECONDS_PER_REQUEST = 1e-5
 _SECONDS_PER_BODY_BYTE = 1e-9
+# Refusals are paced. Sent at once, they let clients that retry at once take the whole loop, and nothing is served.
+_SECONDS_PER_REFUSAL = 2e-4
+_LONGEST_REFUSAL = 1.0
 
 
 class Ticket(ABC):
@@ -57,16 +60,22 @@ class Predictor:
         self._queue: deque[tuple[Ticket, bool]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
         self._scheduled = False
+        self._next_refusal = 0.0
 
     def submit(self, ticket: Ticket, body: bytes) -> None:
         ticket.body, ticket.queued = body, time.monotonic()
         if len(self._queue) + len(self._tasks) >= self._settings.max_pending:
-            ticket.fail(overloaded("predictions"))
+            self._refuse(ticket)
         elif ticket.format.is_quick(body):
             self._queue.append((ticket, False))
             self._schedule()
         else:
             self._continue(ticket, self._answer_large(ticket))
+
+    def _refuse(self, ticket: Ticket) -> None:
+        now, ticket.body = ticket.queued, b""
+        self._next_refusal = min(max(self._next_refusal, now) + _SECONDS_PER_REFUSAL, now + _LONGEST_REFUSAL)
+        asyncio.get_running_loop().call_later(self._next_refusal - now, ticket.fail, overloaded("predictions"))
 
     def _schedule(self) -> None:
         if not self._scheduled:
@@ -150,10 +159,11 @@ class Predictor:
                 await work
             except Exception as error:
                 ticket.fail(error)
+            finally:  # A done callback would come a tick later, and count a requeued ticket twice.
+                self._tasks.discard(task)
 
         task = asyncio.create_task(run())
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     def _decode(self, ticket: Ticket) -> None:
         ticket.request = validate(PredictRequest, ticket.format.decode(ticket.body, self._settings))

@@ -25,7 +25,7 @@ from calibrant.settings import Settings
 from calibrant.wire.answers import ModelAnswer
 from calibrant.wire.formats import Prediction
 from calibrant.wire.requests import CalibrateRequest, EvaluateRequest, PredictRequest, QueryRequest
-from calibrant.wire.rows import Floats, Names, read_rows
+from calibrant.wire.rows import Floats, Names, names_of, read_rows
 from calibrant_models.arrays import Array, place
 from calibrant_models.hosting import Surrogate
 from calibrant_models.surrogate import METHODS
@@ -52,10 +52,15 @@ class HostedSurrogate(Hosted):
         self.seconds_per_row = min(timeit.repeat(lambda: surrogate.predict(rows), number=1, repeat=3)) / len(rows)
 
     def collect(self, request: CalibrateRequest, earlier: Samples | None) -> Samples:
-        arrays = {"outputs": self._outputs(request.outputs, request.output_names)}
+        # Where the model has no names, a domain keeps those of its first rows.
+        some_inputs = request.reference_inputs if request.inputs is None else request.inputs
+        given = names_of(some_inputs, request.input_names), names_of(request.outputs, request.output_names)
+        kept = (earlier.input_names, earlier.output_names) if earlier else given
+        input_names, output_names = self.input_names or kept[0], self.output_names or kept[1]
+        arrays = {"outputs": self._outputs(request.outputs, request.output_names, output_names)}
         for field in ("inputs", "reference_inputs"):
             if getattr(request, field) is not None:
-                arrays[field] = self.read_inputs(getattr(request, field), request.input_names, field)
+                arrays[field] = self.read_inputs(getattr(request, field), request.input_names, input_names, field)
         if "inputs" in arrays:
             _check_paired(arrays["inputs"], arrays["outputs"])
         if earlier is not None:
@@ -71,16 +76,16 @@ class HostedSurrogate(Hosted):
         for field, rows in arrays.items():
             self.check_limit(f"rows of {field}", len(rows), "max_rows")
             self.check_limit(f"rows of {field} times the model's outputs", len(rows) * self.width, "max_values")
-        return Samples(arrays, self.input_names, self.output_names)
+        return Samples(arrays, input_names if arrays.keys() != {"outputs"} else self.input_names, output_names)
 
     def adopt(self, samples: Samples) -> Samples:
         arrays = {
-            field: self._outputs(rows, samples.output_names)
+            field: self._outputs(rows, samples.output_names, self.output_names)
             if field == "outputs"
-            else self.read_inputs(rows, samples.input_names, field)
+            else self.read_inputs(rows, samples.input_names, self.input_names, field)
             for field, rows in samples.arrays.items()
         }
-        return Samples(arrays, self.input_names, self.output_names)
+        return Samples(arrays, self.input_names or samples.input_names, self.output_names or samples.output_names)
 
     def count(self, samples: Samples) -> int:
         return len(samples.arrays["outputs"])
@@ -106,7 +111,7 @@ class HostedSurrogate(Hosted):
 
     def compare(self, request: EvaluateRequest, fitted: Fitted | None) -> Comparison:
         job = SurrogateJob(self, request, fitted)
-        truth = self._outputs(request.outputs, request.output_names)
+        truth = self._outputs(request.outputs, request.output_names, (fitted or self).output_names)
         _check_paired(job.inputs, truth)
         inputs, predictions = self.forward([job])
         uncalibrated = finite_answer(predictions, _FAR)
@@ -119,11 +124,11 @@ class HostedSurrogate(Hosted):
             inputs = place(inputs, jobs[0].device)
         return inputs, self.surrogate.predict(inputs)
 
-    def read_inputs(self, value: Any, names: Names, field: str = "inputs") -> Floats:
-        return read_rows(value, field, self.input_shape, names, self.input_names)
+    def read_inputs(self, value: Any, names: Names, wanted: Names, field: str = "inputs") -> Floats:
+        return read_rows(value, field, self.input_shape, names, wanted)
 
-    def _outputs(self, value: Any, names: Names) -> Floats:
-        return read_rows(value, "outputs", self.output_shape, names, self.output_names)
+    def _outputs(self, value: Any, names: Names, wanted: Names) -> Floats:
+        return read_rows(value, "outputs", self.output_shape, names, wanted)
 
 
 class SurrogateJob(Job):
@@ -133,7 +138,7 @@ class SurrogateJob(Job):
 
     def __init__(self, model: HostedSurrogate, request: QueryRequest, fitted: Fitted | None) -> None:
         self.model, self.fitted, self.level, self.joint = model, fitted, request.interval, request.joint
-        self.inputs = model.read_inputs(request.inputs, request.input_names)
+        self.inputs = model.read_inputs(request.inputs, request.input_names, (fitted or model).input_names)
         values = len(self.inputs) * model.width
         if self.level is not None:
             values *= 3
@@ -169,7 +174,7 @@ class SurrogateJob(Job):
         for name, array in arrays.items():
             array = finite_answer(array, _FAR)
             arrays[name] = array if len(shape) == 1 else array.reshape(-1, *shape)
-        return Prediction(arrays, self.model.output_names, warnings, len(rows))
+        return Prediction(arrays, (self.fitted or self.model).output_names, warnings, len(rows))
 
 
 def _check_paired(inputs: Floats, outputs: Floats) -> None:

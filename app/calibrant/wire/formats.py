@@ -10,7 +10,7 @@ from calibrant.errors import InvalidRequestError
 from calibrant.names import quoted
 from calibrant.settings import Settings
 from calibrant.wire.json_body import decode_json, encode_json
-from calibrant.wire.npy import decode_npy, decode_npz, encode_npy, encode_npz
+from calibrant.wire.npy import decode_npy, decode_npz, encode_npy, encode_npz, unpacks_within
 from calibrant.wire.requests import read_query, read_text
 from calibrant.wire.rows import Floats, Names
 
@@ -75,7 +75,7 @@ class NpyFormat(Format):
 
 class NpzFormat(Format):
     def is_quick(self, body: bytes) -> bool:
-        return False  # A compressed member can be far larger than the body.
+        return super().is_quick(body) and unpacks_within(body, QUICK_BYTES)
 
     def encode(self, prediction: Prediction) -> tuple[Headers, bytes]:
         names = {} if prediction.names is None else {"output_names": np.array(prediction.names)}

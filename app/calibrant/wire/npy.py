@@ -16,6 +16,9 @@ from numpy.typing import NDArray
 from calibrant.errors import InvalidRequestError, MalformedRequestError, TooLargeError
 
 _LONGEST_HEADER = 4096
+_DIRECTORY_ENTRY = b"PK\1\2"
+_FEW_MEMBERS = 32
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, OverflowError)
 _NUMBERED = re.compile(r"(\w+)\.([0-9]{1,9})")
 
 
@@ -60,6 +63,16 @@ def decode_npz(body: bytes, max_bytes: int, max_values: float = math.inf) -> dic
             raise MalformedRequestError("malformed_body", f"number the members of {name} from {name}.0, with no gap")
         fields[name] = [arrays[index] for index in range(len(arrays))]
     return fields
+
+
+def unpacks_within(body: bytes, limit: int) -> bool:
+    """Whether `body` is an archive of a few members that hold at most `limit` bytes in all. This is quick to tell."""
+    if body.count(_DIRECTORY_ENTRY) > _FEW_MEMBERS:
+        return False
+    try:
+        return sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(body)).infolist()) <= limit
+    except _ZIP_ERRORS:
+        return False
 
 
 def encode_npz(arrays: Mapping[str, NDArray[Any]]) -> bytes:
@@ -115,5 +128,5 @@ def _read_members(body: bytes, max_bytes: int) -> dict[str, NDArray[Any]]:
                 member.filename.removesuffix(".npy"): decode_npy(archive.open(member).read(member.file_size))
                 for member in members
             }
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, OverflowError) as error:
+    except _ZIP_ERRORS as error:
         raise MalformedRequestError("malformed_body", f"the body is not a .npz archive: {error}") from None

@@ -51,12 +51,12 @@ def read_numbers(
 
 
 def read_rows(value: Any, field: str, shape: tuple[int, ...], names: Names = None, wanted: Names = None) -> Floats:
-    """`value` as flat rows (n, size), from rows that are flat or of `shape`, or from one such row alone."""
+    """`value` as flat rows (n, size), from rows that are flat or of `shape`, one such row, or one column."""
     array, _ = read_numbers(value, field, names, wanted)
     size = math.prod(shape)
     if array.ndim == 2 and array.shape[1] == size:
         return array
-    if array.shape in (shape, (size,)) or (array.ndim > 1 and array.shape[1:] == shape):
+    if array.shape in (shape, (size,)) or array.ndim == size == 1 or (array.ndim > 1 and array.shape[1:] == shape):
         return array.reshape(-1, size)
     if array.ndim > 2:
         problem = f"is nested to shape {array.shape}, but each row must have shape {shape}"
@@ -65,6 +65,11 @@ def read_rows(value: Any, field: str, shape: tuple[int, ...], names: Names = Non
     else:
         problem = f"is a flat list, which is one row, of {array.size} values, but {size} are needed in each row"
     raise InvalidRequestError("wrong_shape", f"{field} {problem}")
+
+
+def names_of(value: Any, names: Names) -> Names:
+    """The column names that an array field came with."""
+    return list(value[0]) if type(value) is list and value and type(value[0]) is dict else names
 
 
 def is_finite(array: Floats) -> bool:
