@@ -323,3 +323,20 @@ def test_the_command_runs_as_a_process_without_torch(run, toy):
     done = subprocess.run(command, capture_output=True, check=True, text=True)
     assert done.stdout == run(f"{PREDICT} x.csv").out
     assert "torch" not in done.stderr
+
+
+def test_a_model_without_names_goes_by_those_of_its_domain(run, client, models):
+    bare = write_surrogate(models / "bare", outputs=1, names=False)
+    x = bare.draw(40)
+    save("x.csv", x, X)
+    save("y.csv", bare(x) + 2, ["lift"])
+    save("new.csv", x[:, ::-1], X[::-1])
+    assert "go by position" in run("calibrate --model bare --domain d --inputs x.csv --outputs y.csv").err
+    backwards = pd.read_csv("new.csv")
+    client.calibrate("bare", "d", inputs=backwards, outputs=bare(x)[:, 0] + 2, append=True)
+    client.refit("bare", "d")
+    printed = run("predict --model bare --domain d --inputs new.csv")
+    assert "position" not in printed.err
+    for found in (parse(printed.out), client.predict("bare", "d", backwards).to_pandas()):
+        np.testing.assert_allclose(found[["lift"]], bare(x) + 2, atol=1e-2)
+    assert client.evaluate("bare", "d", inputs=backwards, outputs=pd.read_csv("y.csv")).error < 1e-2
