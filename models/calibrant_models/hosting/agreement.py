@@ -57,7 +57,7 @@ class Agreement:
         """The RMS over the outputs that vary, for predictions of the first of the sampled rows."""
         source = self.source
         misses = ((predictions - source.sample_outputs[: len(predictions)]) / source.scale)[:, source.varying]
-        return float((misses**2).sum() / max(misses.size, 1)) ** 0.5
+        return float(np.sqrt((misses**2).sum() / max(misses.size, 1)))
 
     def _other_units(self) -> Iterator[str]:
         if self.error < _GOOD_ERROR:
@@ -72,9 +72,9 @@ class Agreement:
             ),
         }
         if self.outputs.width <= _MOST_WHITENED:
-            for flags, standardize in (("--whitened alone", True), ("--whitened --no-standardize", False)):
+            for standardize, more in ((True, "no other whitening option"), (False, "--no-standardize")):
                 layer = ZcaOutput(rows, standardize=standardize)
-                readings[f"it emits whitened outputs, so pass {flags}"] = layer(emitted)
+                readings[f"it emits whitened outputs, so pass --whitened with {more}"] = layer(emitted)
         error, cause = min((self._error(values.numpy()), cause) for cause, values in readings.items())
         if _GAIN * error < self.error:
             yield cause
