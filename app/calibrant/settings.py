@@ -56,9 +56,7 @@ class Settings:
     allowed_hosts: str = _setting("", str, "host names, comma-separated, that browsers may use when no key is set")
     asgi_only: bool = _setting(False, switch, "answer /predict through ASGI, not in the HTTP protocol class")
     access_log: bool = _setting(False, switch, "log successful predictions too")
-    keep_versions: int = _setting(
-        10, positive, "newest versions kept for each domain; pinned ones and the active one always stay"
-    )
+    keep_versions: int = _setting(10, positive, "newest versions kept for each domain; pinned and active ones stay")
     cache_bytes: int = _setting(512 * 2**20, positive, "bytes of calibrations that each process caches")
     max_stale: float = _setting(300.0, seconds, "seconds for which cached domains answer while the store is down")
     fit_threads: int = _setting(min(8, max(1, (os.cpu_count() or 2) // 2)), positive, "CPU threads for each fit")
