@@ -63,7 +63,7 @@ class Outcome:
     @property
     def lost(self) -> Floats:
         """(origins, channels): the last step's errors if each forecast had been for some other origin."""
-        return np.random.default_rng(0).permutation(self.truth[:, -1]) - self.forecasts[:, -1]
+        return np.asarray(np.random.default_rng(0).permutation(self.truth[:, -1]) - self.forecasts[:, -1])
 
 
 def describe_blend(shares: list[tuple[Candidate, float]], tried: int) -> dict[str, Any]:

@@ -121,7 +121,7 @@ def fit_coefficients(context: Context, model: Dynabase, setting: Setting, limit:
     products = host(table @ table.T)
     ridge = 1e-12 * np.trace(products) + 1e-300 if setting.ridge is None else setting.ridge
     gram, moments = products[:2, :2] + ridge * np.eye(2), products[:2, 2]
-    free = np.linalg.lstsq(gram, moments, rcond=1e-15)[0]
+    free = np.linalg.lstsq(gram, moments, rcond=1e-15)[0].astype(float)
     return (solve_convex(gram, moments, free) if setting.convex else free), len(own)
 
 
@@ -129,7 +129,7 @@ def solve_convex(gram: Floats, moments: Floats, free: Floats) -> Floats:
     """Minimise cᵀGc − 2cᵀm over α, β ≥ 0, α + β ≤ 1. Unless the `free` optimum is inside, the answer is on an edge."""
     if free.min() >= 0 and free.sum() <= 1:
         return free
-    points = []
+    points: list[Floats] = []
     for corner, other in itertools.combinations(np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]]), 2):
         edge = other - corner
         curvature = edge @ gram @ edge

@@ -136,7 +136,7 @@ class BlendForecaster(Forecaster, kind="forecast"):
         if (abs(starts.states[:, -1]) > self.extent + 1).any():
             message = "The history ends well outside the calibrated range, so the forecast and its bands may be wrong."
             notices.append(Notice("unfamiliar_history", message))
-        if self.input_width and len(query.inputs) == query.steps:  # type: ignore[arg-type]
+        if query.inputs is not None and len(query.inputs) == query.steps:
             message = "The history's inputs were taken to equal the first row of inputs. Send them before the others."
             notices.append(Notice("assumed_inputs", message))
         return tuple(notices)
@@ -149,7 +149,8 @@ class BlendForecaster(Forecaster, kind="forecast"):
         xp, random = namespace(states), np.random.default_rng(query.seed)
         count, (origins, stretch, channels) = len(states) * query.paths, self.misses.shape
         each = beside(np.arange(count) // query.paths, states)
-        lead, expected, stretches = replace(choice.blend, members=choice.blend.members[:1]), states[each, :stretch], []
+        lead, expected = replace(choice.blend, members=choice.blend.members[:1]), states[each, :stretch]
+        stretches: list[Array] = []
         for done in range(0, query.steps, stretch):
             if done:
                 starts = (starts.select(each) if done == stretch else starts).following(stretches[-1])

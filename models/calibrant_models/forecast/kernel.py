@@ -166,7 +166,8 @@ def _projection(context: Context, windows: Tensor, shape: Shape) -> Tensor:
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(windows))
     variances, axes = variances[-_AXES:].clamp(min=0) + 1e-12, axes[:, -_AXES:]
     gains = (variances + 1e-3 * variances.mean()) ** (-0.25 if shape.whiten else 0)
-    return fading[:, None] * axes * gains / (variances * gains**2).sum().sqrt()
+    projection: Tensor = fading[:, None] * axes * gains / (variances * gains**2).sum().sqrt()
+    return projection
 
 
 def _farthest_points(points: Floats, count: int) -> tuple[Indices, float]:

@@ -52,7 +52,7 @@ def fit_auto(samples: ForecastSamples, options: ForecastOptions) -> Fit[Forecast
     candidates += [*search_kernels(backtest), retrieval]
     if not is_settled(best(candidates)):
         candidates += search_long(backtest) + search_analogues(backtest)
-    return assemble(backtest, candidates, options.horizon, **_coefficients(retrieval))
+    return assemble(backtest, candidates, options.horizon, ForecastDiagnostics, **_coefficients(retrieval))
 
 
 def fit_kernel(samples: ForecastSamples, options: ForecastOptions) -> Fit[Forecaster]:
