@@ -3,7 +3,7 @@
 import numpy as np
 from dysts import flows
 from scipy.integrate import odeint
-from statsmodels import datasets
+from statsmodels.datasets import co2, elec_equip, elnino, macrodata, nile, sunspots
 
 # Every autonomous, bounded flow in dysts up to this size is eligible; `systems` takes them at even spacing.
 MOST_CHANNELS = 4
@@ -30,14 +30,14 @@ def _plain_flow(name):
 
 def measured():
     """Name, (steps, channels) values, season and horizon."""
-    sea = datasets.elnino.load_pandas().data.drop(columns="YEAR").to_numpy().ravel()
-    economy = datasets.macrodata.load_pandas().data[["realgdp", "realinv", "cpi", "unemp", "tbilrate"]]
+    sea = elnino.load_pandas().data.drop(columns="YEAR").to_numpy().ravel()
+    economy = macrodata.load_pandas().data[["realgdp", "realinv", "cpi", "unemp", "tbilrate"]]
     series = [
-        ("Mauna Loa CO₂, weekly", datasets.co2.load_pandas().data.interpolate(), 52, 32),
+        ("Mauna Loa CO₂, weekly", co2.load_pandas().data.interpolate(), 52, 32),
         ("El Niño sea temperature, monthly", sea, 12, 12),
-        ("Electrical equipment turnover, monthly", datasets.elec_equip.load().data, 12, 12),
-        ("Sunspots, yearly", datasets.sunspots.load_pandas().data["SUNACTIVITY"], 1, 11),
-        ("Nile flow, yearly", datasets.nile.load_pandas().data["volume"], 1, 6),
+        ("Electrical equipment turnover, monthly", elec_equip.load().data, 12, 12),
+        ("Sunspots, yearly", sunspots.load_pandas().data["SUNACTIVITY"], 1, 11),
+        ("Nile flow, yearly", nile.load_pandas().data["volume"], 1, 6),
         ("US economy, 5 quarterly series", economy, 4, 8),
     ]
     return [(name, np.asarray(values, float).reshape(len(values), -1), *rest) for name, values, *rest in series]

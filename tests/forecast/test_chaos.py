@@ -107,7 +107,7 @@ def test_latent_forecasts_come_back_in_the_users_units():
     truth = cut(rows, ORIGINS, 0, 8)
     assert rmse(answer.outputs, truth) < 0.1
     assert rmse(answer.paths[:, 0], truth) < 1
-    assert 0.75 < np.mean((answer.lower <= truth) & (truth <= answer.upper))
+    assert np.mean((answer.lower <= truth) & (truth <= answer.upper)) > 0.75
     assert np.median(answer.upper - answer.lower) < 0.2
 
 

@@ -74,15 +74,15 @@ def test_a_random_walks_bands_keep_growing():
 
 def test_external_inputs_drive_the_forecast():
     states, inputs, fit = driven()
-    assert rmse(forecast(fit, 100, inputs=inputs[600:]).outputs, states[600:]) < 0.02
+    assert rmse(forecast(fit, 100, inputs=inputs[600:]).outputs, states[600:]) < 0.05 * states.std()
 
 
 def test_a_history_takes_its_own_inputs_or_says_that_it_assumed_them():
     states, inputs, fit = driven()
     given, assumed = (forecast(fit, 50, history=states[None, 610:650], inputs=inputs[first:]) for first in (610, 650))
     assert (codes(given), codes(assumed)) == (set(), {"assumed_inputs"})
-    assert rmse(given.outputs, states[650:]) < 0.02
-    assert rmse(assumed.outputs[:, 25:], states[675:]) < 0.02
+    assert rmse(given.outputs, states[650:]) < 0.05 * states.std()
+    assert rmse(assumed.outputs[:, 25:], states[675:]) < 0.05 * states.std()
 
 
 @pytest.mark.parametrize("inputs", [None, np.zeros((9, 2)), np.zeros((10, 3))])
