@@ -189,6 +189,23 @@ def test_forecasts(run):
     assert json.loads(run("calibrate --domain runs --trajectory several.npy --json").out)["n_samples"] == 200
 
 
+def test_a_file_with_another_time_step_is_refused(run):
+    log = pd.DataFrame(WAVE, pd.date_range("2025-03-01", periods=220, freq="15min", name="when"), ["a", "b"])
+    log.to_csv("log.csv")
+    log[::4].to_csv("hourly.csv")
+    run("calibrate --domain pump --trajectory log.csv")
+    for command in ("predict --steps 1 --history", "calibrate --append --trajectory", "evaluate --trajectory"):
+        assert "1 h in these rows, but 15 min in" in run(f"{command} hourly.csv --domain pump", status=1).err
+    several = run("calibrate --domain pump --trajectory log.csv hourly.csv", status=1)
+    assert "1 h in hourly.csv, but 15 min in log.csv" in several.err
+    run("predict --domain pump --steps 1 --history hourly.csv --ignore when")
+
+    pd.concat([log.assign(site="quick"), log[::4].assign(site="slow")]).to_csv("sites.csv")
+    run("calibrate --trajectory sites.csv --domain-column site")
+    run("predict --domain slow --steps 1 --history hourly.csv")
+    assert "but 15 min in" in run("predict --domain quick --steps 1 --history hourly.csv", status=1).err
+
+
 def test_a_forecast_with_external_inputs(run):
     push, level = np.random.default_rng(0).normal(size=210), np.zeros(210)
     for step in range(1, 210):

@@ -199,6 +199,20 @@ def test_a_forecast_from_frames(client):
             client.calibrate("forecast", "wave", trajectory=bad)
 
 
+def test_frames_with_another_time_step_are_refused(client):
+    frame = pd.DataFrame(WAVE, pd.date_range("2020-01-01", periods=220, freq="15min"), ["a", "b"])
+    client.calibrate("forecast", "timed", trajectory=WAVE, time_step="15 min")
+    client.predict("forecast", "timed", steps=1, history=frame)
+    for fields in (
+        {"history": frame[::4]},
+        {"history": [frame[:55], frame[::4]]},
+        {"history": frame[::4], "time_step": "15 min"},
+        {"history": WAVE, "time_step": "1 h"},
+    ):
+        with pytest.raises(calibrant.InvalidRequestError, match=r"is 1 h in .*, but 15 min in"):
+            client.predict("forecast", "timed", steps=1, **fields)
+
+
 def test_whitening_leaves_out_labels_and_inverts(client):
     rows = np.random.default_rng(0).normal(size=(200, 2)) @ [[2, 1], [0, 1]]
     frame = pl.DataFrame(rows, ["a", "b"]).with_row_index("id")

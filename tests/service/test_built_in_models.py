@@ -65,6 +65,34 @@ def test_append_continues_a_trajectory_or_adds_others(service, domain):
     np.testing.assert_allclose(forecast(service, domain), WAVE[250:258], atol=0.05)
 
 
+def test_a_domain_refuses_another_time_step(service, domain):
+    service.ok("/calibrate", domain=domain, trajectory=WAVE[:60], time_step="15 min")
+    service.ok("/calibrate", domain=domain, trajectory=WAVE[60:70], append=True)
+    service.ok(f"/models/forecast/domains/{domain}/refit")
+    for route, fields in [
+        ("/predict", {"history": WAVE[:70], "steps": 1}),
+        ("/evaluate", {"trajectory": WAVE[70:80]}),
+        ("/calibrate", {"trajectory": WAVE[70:80], "append": True}),
+    ]:
+        refused = service.post(route, domain=domain, time_step="1 h", **fields)
+        assert "1 h in these rows, but 15 min in the domain: resample" in refusal(refused, 422)
+        service.ok(route, domain=domain, time_step="900s", **fields)
+    assert service.ok("/calibrate", domain=domain, trajectory=WAVE[:60], time_step="1 h")["version"] == 5
+
+
+def test_time_steps_are_compared_only_in_one_unit(service, domain):
+    def statuses(*steps):
+        return [service.post("/predict", domain=domain, steps=1, time_step=step).status_code for step in steps]
+
+    service.ok("/calibrate", domain=domain, trajectory=WAVE[:60])
+    assert statuses("1 h", 3) == [200, 200]
+    assert statuses(0, -1, "1", "1 parsec", "nan s", "1e999 d", True, [1]) == [422] * 8
+    service.ok("/calibrate", domain=domain, trajectory=WAVE[60:70], append=True, time_step=31)
+    assert statuses(31.1, 28, "1 h") == [200, 422, 200]
+    service.ok("/calibrate", domain=domain, trajectory=WAVE[:60], time_step="31 d")
+    assert statuses("28 d", "27 d", 3) == [200, 422, 200]
+
+
 def test_external_inputs_drive_the_forecast(service, domain):
     drive, states = np.random.default_rng(0).normal(size=208), [0.0]
     for push in drive[1:]:

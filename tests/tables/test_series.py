@@ -70,6 +70,33 @@ def test_uneven_time_is_refused(read, name, stamps, cause):
         read(timed(name, stamps))
 
 
+@pytest.mark.parametrize(
+    ("name", "stamps", "step"),
+    [
+        ("Zeit", "01.03.2025 23:30|01.03.2025 23:45|02.03.2025 00:00", "15 min"),
+        ("date,time", "2024-01-01,22:00|2024-01-01,23:00|2024-01-02,00:00", "1 h"),
+        ("date,timestamp", "2024-01-01,2024-01-01 01:00|2024-01-02,2024-01-02 01:00", "1 d"),
+        ("date", "20240101|20240102|20240103", "1 d"),
+        ("year,month", "2023,1|2023,2|2023,3", "29.5 d"),
+        ("year", "2021|2022|2023", "365.25 d"),
+        ("time_s", "0|60|120", "1 min"),
+        ("t [min]", "0|1|2", "1 min"),
+        ("t", "0|0.1|0.2|0.30000000000000004", "0.1"),
+        ("time", "0|1|2", "1"),
+        ("step,time", "0,0|10,0.5|20,1", "0.5"),
+        ("step", "0|10|20", "10"),
+        ("", "0|0.5|1", "0.5"),
+        ("step", "7|8|9", "None"),
+        ("", "7|8|9", "None"),
+        ("n", "0|1|2|3|4", "None"),
+        ("date", "01/01/2024|01/02/2024|01/03/2024", "None"),
+        ("date", "2024-01-01", "None"),
+    ],
+)
+def test_the_time_step_is_read_with_its_unit(read, name, stamps, step):
+    assert str(read(timed(name, stamps)).time_step) == step
+
+
 def test_time_is_checked_even_when_the_channels_are_known(read):
     with pytest.raises(InvalidRequestError, match="backwards"):
         read(timed("time", "3|2|1"), wanted=["x"])

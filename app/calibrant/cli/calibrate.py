@@ -119,9 +119,10 @@ def _grouped_table(data: dict[str, Any], column: str) -> Table:
 
 def _share(data: dict[str, Table], leader: Table, domain: str) -> dict[str, Table]:
     """One domain's rows. Reference inputs are common to all domains, unless they name their own."""
-    share = {field: table.take(leader.groups[domain]) for field, table in data.items() if field != "reference_inputs"}
+    rows = leader.groups[domain]
+    share = {field: table.take(domain, rows) for field, table in data.items() if field != "reference_inputs"}
     if reference := data.get("reference_inputs"):
         if reference.groups and domain not in reference.groups:
             raise misuse(f"{reference.sheet.source} has no rows of this domain")
-        share["reference_inputs"] = reference.take(reference.groups[domain]) if reference.groups else reference
+        share["reference_inputs"] = reference.take(domain, reference.groups[domain]) if reference.groups else reference
     return share

@@ -31,6 +31,7 @@ def calibrate(
     reference_inputs: Data | None = None,
     trajectory: Data | None = None,
     trajectories: Sequence[Data] | None = None,
+    time_step: float | str | None = None,
     method: str | None = None,
     options: Mapping[str, Any] | None = None,
     append: bool = False,
@@ -40,6 +41,7 @@ def calibrate(
 
     A surrogate takes `outputs`, with their `inputs` where those are known, and "whiten" takes `inputs`.
     "forecast" or an encoder takes a `trajectory` or several `trajectories`, with external `inputs` for each if any.
+    Their `time_step`, such as "15 min" or 0.01, is read from a table's time column unless it is given.
     """
     arrays = Arrays()
     reading: Reading = "rows" if outputs is None else "named"
@@ -59,6 +61,7 @@ def calibrate(
         "/calibrate",
         model=model,
         domain=_text(domain),
+        time_step=arrays.time_step(time_step),
         method=method,
         append=append,
         expected_version=expected_version,
@@ -73,6 +76,7 @@ def predict(
     *,
     steps: int | None = None,
     history: Data | None = None,
+    time_step: float | str | None = None,
     interval: float | None = None,
     joint: bool = False,
     paths: int | None = None,
@@ -94,6 +98,7 @@ def predict(
         domain=_text(domain),
         version=version,
         steps=steps,
+        time_step=arrays.time_step(time_step),
         interval=interval,
         joint=joint,
         paths=paths,
@@ -117,6 +122,7 @@ def evaluate(
     outputs: Data | None = None,
     trajectory: Data | None = None,
     history: Data | None = None,
+    time_step: float | str | None = None,
     interval: float | None = None,
     joint: bool = False,
     version: int | None = None,
@@ -129,7 +135,15 @@ def evaluate(
     arrays.add("history", history, "output_names", "series")
     arrays.check_paired("inputs", "outputs")
     arrays.check_paired("inputs", "trajectory")
-    target = _target("/evaluate", model=model, domain=_text(domain), version=version, interval=interval, joint=joint)
+    target = _target(
+        "/evaluate",
+        model=model,
+        domain=_text(domain),
+        version=version,
+        time_step=arrays.time_step(time_step),
+        interval=interval,
+        joint=joint,
+    )
     return _post_arrays(target, _warned(Evaluation.read), arrays)
 
 

@@ -12,6 +12,7 @@ from calibrant.names import quoted
 from calibrant.tables import Dialect, Table, check_aligned
 from calibrant.tables.frames import frame_sheet, library
 from calibrant.tables.table import select, select_numeric
+from calibrant.time_step import TimeStep
 
 Data: TypeAlias = ArrayLike | Table
 """Rows: anything that NumPy takes as an array, a pandas or polars frame or series, or a `read_table` result."""
@@ -29,6 +30,7 @@ class Arrays:
         self._names: dict[str, tuple[str, ...] | None] = {}
         self._tables: dict[str, Table] = {}
         self._indexes: dict[str, Any] = {}
+        self._steps: list[tuple[str, TimeStep]] = []
 
     def add(self, field: str, data: Data | None, names_field: str, reading: Reading) -> None:
         if data is None:
@@ -38,8 +40,10 @@ class Arrays:
         if _is_table(data):
             table = self._tables[field] = _read(field, data, reading)
             values, names = table.values, table.names
+            if table.time_step:
+                self._steps.append((table.sheet.source, table.time_step))
         elif isinstance(data, list | tuple) and data and _is_table(data[0]):
-            values, names = _stack(field, data, reading)
+            values, names = self._stack(field, data, reading)
         else:
             values, names = as_array(field, data), None
         first = self._names.setdefault(names_field, names)
@@ -71,12 +75,36 @@ class Arrays:
                     "they must hold the same cases in the same order",
                 )
 
+    def time_step(self, given: float | str | None) -> TimeStep | None:
+        """The step that the tables' times and any `given` one agree on. One with a unit says more than one without."""
+        if given is None and not self._steps:
+            return None
+        first: dict[bool, tuple[str, TimeStep]] = {}
+        for source, step in self._steps if given is None else [("time_step", TimeStep.read(given)), *self._steps]:
+            owner, expected = first.setdefault(step.in_seconds, (source, step))
+            step.check(source, expected, owner)
+        return first[max(first)][1]
+
     @property
     def unsent(self) -> str:
         """Which of the frames' columns the service will not see, for when it misses one."""
         sheets = [table.sheet for table in self._tables.values() if table.left_out is None]
         names = [name for sheet in sheets for column in sheet.text if (name := sheet.name(column))]
         return f". Left out for not having a numeric type: {', '.join(map(quoted, names[:8]))}" if names else ""
+
+    def _stack(
+        self, field: str, tables: Sequence[Any], reading: Reading
+    ) -> tuple[NDArray[Any], tuple[str, ...] | None]:
+        """A batch of tables as one array, with the columns in the order of the first."""
+        if reading != "series":
+            raise InvalidRequestError(
+                "invalid_array", f"{field} is a list of frames or series: join them into one frame"
+            )
+        batch = Arrays()
+        batch.add_several(field, tables, "names", reading)
+        self._steps += batch._steps
+        batch.members.pop("names", None)
+        return as_array(field, list(batch.members.values())), batch._names["names"]
 
 
 def as_rows(data: Any) -> Any:
@@ -100,16 +128,6 @@ def as_array(field: str, data: Any) -> NDArray[Any]:
 
 def _is_table(data: object) -> bool:
     return isinstance(data, Table) or library(data) is not None
-
-
-def _stack(field: str, tables: Sequence[Any], reading: Reading) -> tuple[NDArray[Any], tuple[str, ...] | None]:
-    """A batch of tables as one array, with the columns in the order of the first."""
-    if reading != "series":
-        raise InvalidRequestError("invalid_array", f"{field} is a list of frames or series: join them into one frame")
-    batch = Arrays()
-    batch.add_several(field, tables, "names", reading)
-    batch.members.pop("names", None)
-    return as_array(field, list(batch.members.values())), batch._names["names"]
 
 
 def _read(field: str, table: Any, reading: Reading) -> Table:

@@ -12,6 +12,7 @@ from calibrant.errors import InvalidRequestError
 from calibrant.hosted.base import Comparison, Hosted, Job, as_warnings, column_profile, finite_answer
 from calibrant.records import Fitted, Samples
 from calibrant.settings import Settings
+from calibrant.time_step import TimeStep
 from calibrant.wire.answers import ModelAnswer
 from calibrant.wire.formats import Prediction
 from calibrant.wire.requests import CalibrateRequest, EvaluateRequest, PredictRequest, QueryRequest
@@ -50,11 +51,11 @@ class _Columns:
 
 
 class HostedForecaster(Hosted):
-    """Samples are stored end to end: `states`, any `inputs`, and the `lengths` of the trajectories."""
+    """Samples are stored end to end: `states`, any `inputs`, the trajectories' `lengths` and any `time_step`."""
 
     methods = METHODS
     fields = frozenset(
-        {"trajectory", "trajectories", "inputs", "input_names", "output_names"}
+        {"trajectory", "trajectories", "inputs", "input_names", "output_names", "time_step"}
         | {"steps", "history", "interval", "paths", "seed"}
     )
 
@@ -83,6 +84,8 @@ class HostedForecaster(Hosted):
         self.check_limit("trajectory steps", sum(lengths), "max_trajectory_steps")
         self.check_limit("channels", max(channels.width or 0, external.width or 0), "max_channels")
         joined = {name: np.concatenate(tables) for name, tables in arrays.items() if tables}
+        if step := _checked_step(request.time_step, {} if earlier is None else earlier.arrays):
+            joined["time_step"] = np.array([step.size, step.in_seconds], np.float64)
         return Samples(joined | {"lengths": np.array(lengths, np.float64)}, external.names, channels.names)
 
     def adopt(self, samples: Samples) -> Samples:
@@ -113,6 +116,8 @@ class HostedForecaster(Hosted):
         extras = {"last": states[seen, np.arange(states.shape[1])]}
         if "inputs" in samples.arrays:
             extras["input_mean"] = samples.arrays["inputs"].mean(axis=0)
+        if "time_step" in samples.arrays:
+            extras["time_step"] = samples.arrays["time_step"]
         return column_profile(states) | extras
 
     def plan(self, request: PredictRequest, fitted: Fitted | None) -> Job:
@@ -157,6 +162,8 @@ class _ForecastJob(Job):
         self, model: HostedForecaster, request: QueryRequest, fitted: Fitted, steps: int, paths: int = 0, seed: int = 0
     ) -> None:
         model.check_limit("steps", steps, "max_steps")
+        if request.time_step is not None:
+            _checked_step(request.time_step, fitted.profile)
         self.fitted, self.history, self.inputs = fitted, None, None
         if request.history is not None:
             self.history = _channels_of(fitted).read(request.history, "history", request.output_names, batch=True)
@@ -188,6 +195,18 @@ class _ForecastJob(Job):
 
 def _channels_of(fitted: Fitted) -> _Columns:
     return _Columns(len(fitted.profile["mean"]), fitted.output_names)
+
+
+def _checked_step(given: float | str | None, stored: dict[str, Floats]) -> TimeStep | None:
+    """The domain's time step, which a `given` one must not contradict. A domain with none takes the given one."""
+    step = None if given is None else TimeStep.read(given)
+    if "time_step" not in stored:
+        return step
+    size, in_seconds = stored["time_step"].tolist()
+    kept = TimeStep(size, bool(in_seconds))
+    if step:
+        step.check("these rows", kept, "the domain")
+    return kept
 
 
 def _read_external(columns: _Columns, value: Any, names: Names, steps: int) -> Floats:

@@ -12,7 +12,8 @@ from calibrant.errors import InvalidRequestError
 from calibrant.tables.roles import Role, role
 from calibrant.tables.sheet import Dialect, Floats, Rows, Sheet, fold, real_names, unreadable
 from calibrant.tables.spelling import is_missing
-from calibrant.tables.times import check_even
+from calibrant.tables.times import even_steps
+from calibrant.time_step import TimeStep
 
 _SUMMARY = re.compile(r"(?:grand |sub)?(?:totals?|sum|mean|average):?", re.IGNORECASE)
 
@@ -27,11 +28,18 @@ class Table:
     """The sheet's columns that label its rows or hold no numbers, if they have been looked for."""
     groups: dict[str, Rows] = field(default_factory=dict)
     """The rows of each value in the grouping column."""
+    time_steps: dict[str, TimeStep | None] = field(default_factory=dict)
+    """A series' step in each group, or under "" if there are no groups."""
 
-    def take(self, rows: Rows) -> "Table":
-        """Some of the rows, without their labels."""
+    @property
+    def time_step(self) -> TimeStep | None:
+        return self.time_steps.get("")
+
+    def take(self, group: str, rows: Rows) -> "Table":
+        """A group's rows, without their labels. Another table may be the one that says which they are."""
         values = self.values[rows]
-        return Table(values, self.names, Sheet(self.sheet.source, None, values), left_out={})
+        sheet, step = Sheet(self.sheet.source, None, values), self.time_steps.get(group, self.time_step)
+        return Table(values, self.names, sheet, left_out={}, time_steps={"": step})
 
 
 def select(
@@ -60,10 +68,9 @@ def select(
     _check_summary_row(sheet)
     values = _numbers(sheet, used, allow_missing=series)
     left_out: dict[int, Role] = {column: kind for column, kind in roles.items() if kind not in ("data", "doubtful")}
-    if series:
-        _check_steps(sheet, left_out, list(groups.values()) or [np.arange(len(values))])
+    time_steps = _time_steps(sheet, left_out, groups or {"": np.arange(len(values))}) if series else {}
     left_out.update((column, "index" if column in grouping else "ignored") for column in sorted(skipped))
-    return Table(values, _names(sheet, used), sheet, left_out, groups)
+    return Table(values, _names(sheet, used), sheet, left_out, groups, time_steps)
 
 
 def select_numeric(sheet: Sheet) -> Table:
@@ -157,7 +164,7 @@ def _groups(sheet: Sheet, column: int) -> dict[str, Rows]:
     return {name: np.array(members) for name, members in rows.items()}
 
 
-def _check_steps(sheet: Sheet, left_out: dict[int, Role], groups: list[Rows]) -> None:
+def _time_steps(sheet: Sheet, left_out: dict[int, Role], groups: dict[str, Rows]) -> dict[str, TimeStep | None]:
     clocks = [column for column, kind in left_out.items() if kind == "time"]
     if not clocks and len(groups) == 1:
         # An index in order shows dropped or reversed rows as well as a time does.
@@ -176,7 +183,8 @@ def _check_steps(sheet: Sheet, left_out: dict[int, Role], groups: list[Rows]) ->
             f"line {sheet.doubtful_line} is empty, and no time column tells whether a step is missing there: "
             "write NaN in it if one is, or delete it",
         )
-    check_even(sheet, clocks, groups)
+    found = even_steps(sheet, clocks, list(groups.values()), indexes="time" not in left_out.values())
+    return dict(zip(groups, found, strict=True))
 
 
 def check_aligned(first: Table, second: Table) -> None:

@@ -35,6 +35,9 @@ class DataRequest(Request):
     output_names: ColumnNames | None = Field(
         default=None, description="The columns of `outputs`, `trajectory` or `history`."
     )
+    time_step: float | str | None = Field(
+        default=None, description='The time between states, such as "15 min" or 0.01. It must be the domain\'s.'
+    )
 
 
 class CalibrateRequest(DataRequest):
