@@ -184,3 +184,19 @@ def test_pages_list_every_domain_once_and_one_opens_by_name(page, service):
 def test_what_is_missing_is_explained(page, service, place, message):
     visit(page, service, **place)
     expect(page.locator("main")).to_contain_text(message)
+
+
+def test_the_api_docs_work_with_no_other_site(page, service):
+    page.goto(f"{service.url}/docs")
+    page.get_by_role("button", name="Authorize").click()
+    page.locator(".modal-ux input").fill("writer")
+    page.get_by_role("button", name="Apply credentials").click()
+    page.locator(".modal-ux .btn-done").click()
+    page.locator('.opblock-summary-path[data-path="/calibrate"]').click()
+    page.get_by_role("button", name="Try it out").click()
+    page.get_by_role("button", name="Execute").click()
+    expect(page.locator(".live-responses-table tbody .response-col_status")).to_have_text("200")
+    assert service.http.delete("/models/forecast/domains/example").status_code == 200
+    # Browsers fetch the icon outside the tab, where its listener would not see the request.
+    for link in page.eval_on_selector_all("link", "links => links.map(link => link.href)"):
+        assert link.startswith(service.url) and httpx.get(link, trust_env=False).status_code == 200

@@ -36,6 +36,8 @@ def test_a_key_guards_all_but_health_and_docs(stranger):
     assert stranger.post("/v2/models/toy/infer", json={}).status_code == 401
     for path in ("/health/live", "/health/ready", "/v2/health/ready", "/docs", "/openapi.json", "/"):
         assert stranger.get(path).status_code == 200
+    assert stranger.get("/docs/static/swagger-ui-bundle.js").status_code == 200
+    assert "unknown_route" in refusal(stranger.get("/docs/static/nothing.js"), 404)
 
 
 def test_the_read_only_key_cannot_write(stranger):

@@ -10,11 +10,12 @@ from calibrant.settings import Settings
 
 RequestHeaders = dict[bytes, bytes]
 
-# The page's own files hold no data, and must load for it to ask for the key.
+DOCS_FILES = "/docs/static"
+# The files of the page and of /docs hold no data, and must load for them to ask for the key.
 _OPEN_PATHS = frozenset(
     {"/", "/docs", "/openapi.json", "/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"}
 )
-_OPEN_FOLDER = "/page/"
+_OPEN_FOLDERS = ("/page/", f"{DOCS_FILES}/")
 _SMALL_BODY = 2**16
 
 
@@ -29,7 +30,7 @@ class Gate:
 
     def admit(self, path: str, headers: RequestHeaders, *, writes: bool) -> bool:
         """Whether the caller may write. Raises unless the request may go on."""
-        if not writes and (path in _OPEN_PATHS or path.startswith(_OPEN_FOLDER)):
+        if not writes and (path in _OPEN_PATHS or path.startswith(_OPEN_FOLDERS)):
             return False
         if not self._keyed:
             self._refuse_other_sites(headers)
