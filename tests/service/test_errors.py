@@ -37,6 +37,7 @@ ROW = [1, 2, 3, 4]
         ({"inputs": ROW, "interval": 90}, 422, "less than 1"),
         ({"inputs": ROW, "joint": True}, 422, "needs interval"),
         ({"inputs": ROW, "steps": 3}, 422, "steps does not apply"),
+        ({"inputs": ROW, "time_step": [1]}, 422, "time_step: Input should be a valid number, or a valid string"),
         ({"model": "forecast", "steps": 3}, 422, "domain is required"),
     ],
 )
@@ -78,7 +79,13 @@ def test_a_refused_calibration_changes_nothing(service, domain, cases):
         ({"inputs": inputs[:1], "outputs": outputs[:1], "method": "zca"}, 422, "rows"),
         ({"outputs": None}, 422, "outputs is required"),
         ({"method": "adam"}, 422, "zca"),
-        ({"method": "zca", "options": {"shrinkage": 2}}, 422, "options.shrinkage"),
+        ({"method": "zca", "options": {"shrinkage": 2}}, 422, "shrinkage: Input should be less than or equal to 1, or"),
+        (
+            {"method": "zca", "options": {"shrinkage": "0,1"}},
+            422,
+            "shrinkage: Input should be a valid number, or 'auto'",
+        ),
+        ({"method": "zca", "options": {"float": 1}}, 422, "'options.float' is not a field"),
         ({"method": "zca", "options": {"epsilom": 1}}, 422, "options.epsilom"),
         ({"trajectory": outputs}, 422, "trajectory does not apply"),
         ({"expected_version": 0}, 409, "version_conflict"),

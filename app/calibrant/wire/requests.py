@@ -1,6 +1,7 @@
 """The fields of each request. Arrays pass through here unread, since pydantic is slow on them: see `rows`."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
@@ -12,6 +13,8 @@ from calibrant.errors import InvalidRequestError, MalformedRequestError
 from calibrant.names import quoted
 
 MAX_VERSION = 2**53
+# What pydantic adds to a location to say which of a union's alternatives it tried, such as "constrained-float".
+_UNION_TAG = re.compile(r"bool|int|float|str|constrained-\w+|[\w-]+\[.*\]")
 
 _ROW = {"anyOf": [{"type": "number"}, {"type": "array"}, {"type": "object"}]}
 Table = Annotated[Any, WithJsonSchema({"type": "array", "items": _ROW})]
@@ -92,16 +95,25 @@ def validate(kind: type[RequestT], fields: dict[str, Any], prefix: str = "") -> 
     return request
 
 
-def explain(problems: Iterable[Mapping[str, Any]], prefix: str = "", known: Iterable[str] = ()) -> InvalidRequestError:
+def explain(problems: Sequence[Mapping[str, Any]], prefix: str = "", known: Iterable[str] = ()) -> InvalidRequestError:
     """pydantic's first complaint as an error. An unknown field comes first: a typo also makes one go missing."""
     problem = min(problems, key=lambda problem: problem["type"] != "extra_forbidden")
-    field = prefix + ".".join(map(str, problem["loc"]))
+    field = prefix + _field(problem)
     if problem["type"] == "extra_forbidden":
         choices = ", ".join(known) or "none"
         return InvalidRequestError("unknown_field", f"{quoted(field)} is not a field here; the fields are: {choices}")
     if problem["type"] == "missing":
         return InvalidRequestError("missing_field", f"{field} is required")
-    return InvalidRequestError("invalid_field", f"{field.rstrip('.')[:80]}: {problem['msg']}")
+    # Each alternative of a union complains on its own.
+    first, *others = dict.fromkeys(each["msg"] for each in problems if _field(each) == _field(problem))
+    wanted = ", or ".join([first, *(other.removeprefix("Input should be ") for other in others)])
+    return InvalidRequestError("invalid_field", f"{field.rstrip('.')[:80]}: {wanted}")
+
+
+def _field(problem: Mapping[str, Any]) -> str:
+    """The field's dotted name. An unknown one is the user's own text, and may look like a tag."""
+    parts = map(str, problem["loc"])
+    return ".".join(part for part in parts if problem["type"] == "extra_forbidden" or not _UNION_TAG.fullmatch(part))
 
 
 @lru_cache(maxsize=1024)
