@@ -1,5 +1,8 @@
 """A folded model computes what the trained one does."""
 
+import io
+
+import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -12,7 +15,8 @@ from calibrant_models.whitening import fold
 def trained(network, inputs):
     for parameter in network.parameters():
         nn.init.normal_(parameter, std=0.5)
-    network(inputs)
+    with torch.no_grad():
+        network(inputs)
     return network
 
 
@@ -24,6 +28,7 @@ def trained(network, inputs):
         (nn.Conv2d(2, 6, 3, padding=1, bias=False), (9, 2, 5, 5), None, True),
         (nn.Conv2d(2, 6, 3, groups=2), (9, 2, 6, 6), None, False),
         (nn.Linear(6, 6), (30, 6, 6), 1, False),
+        (nn.utils.spectral_norm(nn.Linear(8, 6)), (200, 8), None, False),
         (nn.Tanh(), (200, 6), None, False),
     ],
 )
@@ -41,9 +46,20 @@ def test_folding_keeps_the_function(before, shape, channel_dim, merged):
 
 def test_folding_leaves_other_uses_of_a_shared_layer_alone():
     torch.manual_seed(0)
-    inputs, shared = torch.randn(100, 4), nn.Linear(4, 4)
-    network = trained(nn.Sequential(shared, AnchoredWhitening(4), nn.Tanh(), shared), inputs)
+    inputs, shared, layer = torch.randn(100, 4), nn.Linear(4, 4), AnchoredWhitening(4)
+    network = trained(nn.Sequential(shared, layer, nn.Tanh(), layer, nn.Tanh(), layer, shared), inputs)
+    assert not any(isinstance(module, AnchoredWhitening) for module in fold(network))
     assert_close(fold(network)(inputs), network.eval()(inputs), atol=1e-4, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_a_folded_layer_on_images_runs_as_onnx():
+    torch.manual_seed(0)
+    images, file = torch.randn(20, 4, 3, 5), io.BytesIO()
+    layer = trained(AnchoredWhitening(4), images).eval()
+    torch.onnx.export(fold(layer), (images,), file, input_names=["images"], dynamo=False)
+    (outputs,) = onnxruntime.InferenceSession(file.getvalue()).run(None, {"images": images.numpy()})
+    assert_close(torch.tensor(outputs), layer(images))
 
 
 def test_a_layer_in_evaluation_exports_with_any_batch_size():

@@ -123,6 +123,10 @@ def test_gradients_match_finite_differences(repeated):
     assert torch.autograd.gradcheck(outputs, (rows.requires_grad_(), torch.randn(1, 3, 3).double().requires_grad_()))
 
 
+def test_a_default_layer_passes_gradcheck_although_it_solves_for_q():
+    assert torch.autograd.gradcheck(AnchoredWhitening(3).double(), correlated(8, 3).double().requires_grad_())
+
+
 @pytest.mark.parametrize("rotation", ROTATIONS)
 @pytest.mark.parametrize("count", [2, 50])
 def test_constant_and_duplicate_channels_and_tiny_batches_stay_finite(rotation, count):
@@ -200,6 +204,34 @@ def test_a_checkpoint_from_mid_training_restores_the_layer(rotation, evaluating)
     restored.train(not evaluating).load_state_dict(copy.deepcopy(layer).state_dict())
     rows = correlated(9)
     assert_close(restored.eval()(rows), layer.eval()(rows), atol=0, rtol=0)
+
+
+def test_an_averaged_copy_that_stays_in_evaluation_follows_its_moments():
+    layer, rows = AnchoredWhitening(6), correlated(100)
+    averaged = torch.optim.swa_utils.AveragedModel(layer).eval()
+    layer(rows)
+    averaged.update_parameters(layer)
+    assert_close(averaged(rows), layer.eval()(rows))
+
+
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+def test_a_transformer_in_evaluation_does_not_put_layer_norm_in_its_place():
+    block = nn.TransformerEncoderLayer(6, 2, 8, dropout=0, batch_first=True)
+    block.norm1, block.norm2 = AnchoredWhitening(6), AnchoredWhitening(6)
+    encoder, tokens = nn.TransformerEncoder(block, 1), correlated(120).reshape(10, 12, 6)
+    padding = torch.arange(12).expand(10, 12) > 9
+    trained = encoder(tokens, src_key_padding_mask=padding)
+    with torch.no_grad():
+        for network in (encoder.eval(), fold(encoder)):
+            assert_close(network(tokens, src_key_padding_mask=padding), trained, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows"), [(torch.float16, lambda x: (500 * x).half()), (torch.float32, lambda x: x.double() + 1e9)]
+)
+def test_evaluation_matches_training_when_the_layer_is_coarser_than_its_moments_need(dtype, rows):
+    layer, inputs = AnchoredWhitening(6).to(dtype), rows(correlated(100))
+    assert_close(layer(inputs), layer.eval()(inputs), atol=0.02, rtol=0)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -11,16 +11,19 @@ from calibrant_models.whitening.layer import AnchoredWhitening, channel_axis
 class ChannelAffine(nn.Module):
     """What is left of a layer that has no neighbour to merge into."""
 
+    eps = AnchoredWhitening.eps
+
     def __init__(self, layer: AnchoredWhitening) -> None:
         super().__init__()
         matrix, offset = layer.affine_map()
         self.channel_dim = layer.channel_dim
-        self.matrix = nn.Parameter(matrix.to(layer.anchor.dtype).contiguous())
-        self.offset = nn.Parameter(offset.to(layer.anchor.dtype))
+        self.weight = nn.Parameter(matrix.to(layer.anchor.dtype).contiguous())
+        self.bias = nn.Parameter(offset.to(layer.anchor.dtype))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        axis = channel_axis(inputs, len(self.offset), self.channel_dim)
-        return (inputs.movedim(axis, -1) @ self.matrix + self.offset).movedim(-1, axis).contiguous()
+        axis = channel_axis(inputs, len(self.bias), self.channel_dim)
+        # Not `movedim`, whose negative axes the TorchScript exporter writes as invalid ONNX.
+        return (inputs.transpose(axis, -1) @ self.weight + self.bias).transpose(axis, -1).contiguous()
 
 
 def fold(model: nn.Module) -> nn.Module:
@@ -40,13 +43,17 @@ def _fold(module: nn.Module) -> nn.Module:
             before, layer = module[index - 1], module[index]
             if isinstance(layer, AnchoredWhitening) and _feeds_channels(before, layer):
                 module[index - 1], module[index] = _merged(before, layer), nn.Identity()
-    for name, child in module.named_children():
-        setattr(module, name, _fold(child))
+    # `named_children` would skip the second use of a shared layer.
+    for name, child in module._modules.items():
+        if child is not None:
+            setattr(module, name, _fold(child))
     return module
 
 
 def _feeds_channels(before: nn.Module, layer: AnchoredWhitening) -> bool:
-    """Subclasses do not count, since their `forward` may do anything."""
+    """Subclasses and modules with hooks, such as spectral_norm's, do not count, since they may do anything."""
+    if before._forward_pre_hooks or before._forward_hooks:
+        return False
     if type(before) is nn.Conv2d:
         return before.groups == 1 and layer.channel_dim in (None, 1)
     return type(before) is nn.Linear and layer.channel_dim in (None, -1)

@@ -22,6 +22,10 @@ from calibrant_models.whitening.wording import infeasible
 
 Rotation = Literal["solved", "learned", "fixed"]
 
+# In training, a solved Q stays put until an entry would move this far. The layer is then one smooth function of a
+# repeated batch, which finite differences can check.
+_LEAST_TURN = 1e-4
+
 
 class FidelityWarning(UserWarning):
     """A layer entered evaluation with a channel below its `min_fidelity`."""
@@ -61,6 +65,9 @@ class AnchoredWhitening(nn.Module):
 
     anchor: Tensor
     frozen: Tensor
+    frozen_covariance: Tensor
+    # In evaluation, TransformerEncoderLayer runs a fused LayerNorm in place of its two norms if their `eps` are equal.
+    eps = math.nan
 
     def __init__(
         self,
@@ -84,7 +91,7 @@ class AnchoredWhitening(nn.Module):
         _require(0 <= momentum <= 1, "momentum", momentum, "from 0 to 1")
         _require(solve_every >= 1, "solve_every", solve_every, "at least 1")
         self.channels, self.rotation, self.min_fidelity = channels, rotation, min_fidelity
-        self.eps, self.channel_dim, self.solve_every = eps, channel_dim, solve_every
+        self.epsilon, self.channel_dim, self.solve_every = eps, channel_dim, solve_every
         self.groups = math.ceil(channels / group_size)
         self.size = math.ceil(channels / self.groups)
 
@@ -96,6 +103,7 @@ class AnchoredWhitening(nn.Module):
         self.weight = nn.Parameter(torch.ones(channels)) if affine else None
         self.bias = nn.Parameter(torch.zeros(channels)) if affine else None
         self.register_buffer("frozen", identity.clone(), persistent=False)
+        self.register_buffer("frozen_covariance", identity.clone(), persistent=False)
         self._last_batch: tuple[Tensor, Tensor] | None = None
         self.register_load_state_dict_post_hook(_refreeze)  # type: ignore[no-untyped-call]
 
@@ -110,6 +118,8 @@ class AnchoredWhitening(nn.Module):
             if self.training:
                 centred, transform = self._fit_batch(rows)
             else:
+                if not torch.compiler.is_exporting() and self._stale():
+                    self._freeze()
                 centred, transform = rows - self.moments.mean.to(dtype).unsqueeze(1), self.frozen
             white = (self._weighted(transform).to(dtype).mT @ centred.mT).flatten(0, 1)[: self.channels]
             if self.bias is not None:
@@ -118,7 +128,7 @@ class AnchoredWhitening(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         """Leaving training settles Q on the final moments, and warns if the floor does not hold."""
-        if self.training and not mode:
+        if not mode and (self.training or self._stale()):
             self._freeze()
         return super().train(mode)
 
@@ -187,8 +197,8 @@ class AnchoredWhitening(nn.Module):
         values, vectors = spectrum(correlation.detach())
         self.moments.update_spectrum(values)
         if (int(self.moments.batches) - 1) % self.solve_every == 0:
-            self._update_anchor()
-        transform = differentiable_inverse_root(correlation, values + self.eps, vectors) @ self._rotation()
+            self._update_anchor(_LEAST_TURN)
+        transform = differentiable_inverse_root(correlation, values + self.epsilon, vectors) @ self._rotation()
         self._last_batch = correlation, transform
         return centred, inverse_scale.unsqueeze(-1) * transform
 
@@ -202,30 +212,37 @@ class AnchoredWhitening(nn.Module):
 
     def _loadings(self) -> Tensor:
         """On the CPU, where the solver's many small steps are quicker."""
-        return (self.moments.standardised().correlation @ self.moments.zca(self.eps)).cpu()
+        return (self.moments.standardised().correlation @ self.moments.zca(self.epsilon)).cpu()
 
     def _moving_transform(self) -> Tensor:
-        return self.moments.standardised().inverse_scale.unsqueeze(-1) * self.moments.zca(self.eps) @ self._rotation()
+        inverse_scale = self.moments.standardised().inverse_scale
+        return inverse_scale.unsqueeze(-1) * self.moments.zca(self.epsilon) @ self._rotation()
 
     @torch.no_grad()
-    def _update_anchor(self) -> None:
+    def _update_anchor(self, least_turn: float = 0.0) -> None:
         floor = self.min_fidelity
         if self.rotation == "solved":
             for anchor, loadings in zip(self.anchor, self._loadings(), strict=True):
                 if floor is None or (rotation := meet_floor(loadings, floor)) is None:
                     rotation = best_floor(loadings).rotation
-                anchor.copy_(rotation)
+                if (rotation - anchor.cpu()).abs().max() > least_turn:
+                    anchor.copy_(rotation)
         elif self.rotation == "learned" and floor is not None:
             for anchor, loadings, rotation in zip(self.anchor, self._loadings(), self._rotation().cpu(), strict=True):
                 if fidelity(loadings, rotation).min() < floor and (best := best_floor(loadings)).allows(floor):
                     turn = lift_to_floor(loadings, rotation, floor, best) @ rotation.T
                     anchor.copy_(nearest_orthogonal(turn @ anchor.cpu().double()))
 
+    def _stale(self) -> bool:
+        """Whether the moments were written to since the last freeze, as those of an averaged copy of a model are."""
+        return not torch.equal(self.frozen_covariance, self.moments.covariance.to(self.frozen_covariance.dtype))
+
     @torch.no_grad()
     def _freeze(self) -> None:
         self._last_batch = None
         self._update_anchor()
         self.frozen.copy_(self._moving_transform())
+        self.frozen_covariance.copy_(self.moments.covariance)
         if self.min_fidelity is None or (report := self.report()).holds:
             return
         message = (
@@ -244,6 +261,10 @@ def auxiliary_loss(model: nn.Module, floor_weight: float = 1.0) -> Tensor:
 
 def channel_axis(inputs: Tensor, channels: int, channel_dim: int | None) -> int:
     """`channel_dim`, or by default the last axis of a table or a sequence and the second of an image or a volume."""
+    if inputs.is_nested:
+        raise ValueError(
+            "AnchoredWhitening takes no nested tensor: give TransformerEncoder enable_nested_tensor=False."
+        )
     axis = (1 if inputs.ndim > 3 else -1) if channel_dim is None else channel_dim
     if inputs.ndim < 2 or inputs.shape[axis] != channels or not inputs.is_floating_point():
         raise ValueError(

@@ -46,6 +46,9 @@ class MovingMoments(nn.Module):
         """Take in one batch's moments."""
         if not covariance.isfinite().all():
             raise ValueError("AnchoredWhitening got a batch with NaN, infinite or overflowing values.")
+        if mean.element_size() > self.mean.element_size():
+            # Averages that are coarser than the batches would overflow, or make evaluation differ from training.
+            self.to(mean.dtype)
         self.batches += 1
         weight = self._weight()
         self.mean.lerp_(mean.to(self.mean.dtype), weight)
