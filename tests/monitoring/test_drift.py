@@ -88,6 +88,15 @@ def test_a_new_version_starts_afresh_and_an_idle_domain_is_dropped():
     assert sampler.read(1 + IDLE_SECONDS) == []
 
 
+def test_recent_rows_fade_while_a_domain_is_idle():
+    rows = np.random.default_rng(5).normal(size=(60, 2))
+    sampler = Sampler(1)
+    sampler.served(KEY, baseline_of(rows), rows, 40)
+    sampler.read(0)
+    (reading,) = sampler.read(HALF_LIFE_SECONDS)
+    assert (reading.rows, reading.unfamiliar_rows) == (30, 20)
+
+
 def test_memory_is_bounded_whatever_is_served():
     sampler, baseline = Sampler(5), baseline_of(np.eye(2, 4096))
     tracemalloc.start()

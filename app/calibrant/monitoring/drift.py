@@ -62,7 +62,7 @@ class Window:
         self._counts = np.zeros(2)
         self._powers = np.zeros((2, len(self._centre)))
         self._weight = self._squared_weight = 0.0
-        self._reading: Reading | None = None
+        self._latest: dict[str, float | None] = {}
 
     def offer(self, outputs: Floats, unfamiliar_rows: int) -> None:
         """Count every row of `outputs` (n, d), and copy some while this tick's quota lasts."""
@@ -80,18 +80,21 @@ class Window:
         """Take in what was offered since the last call. None means that the domain is idle."""
         if self._queue:
             self._fold(now)
-            rows, unfamiliar_rows = self._counts.tolist()
-            self._reading = Reading(
-                key=key, digest=self.digest, rows=rows, unfamiliar_rows=unfamiliar_rows, **self._figures()
-            )
+            self._latest = self._figures()
         self._quota = ROWS_PER_TICK
-        return self._reading if now - self._folded_time < IDLE_SECONDS else None
+        if now - self._folded_time >= IDLE_SECONDS:
+            return None
+        rows, unfamiliar_rows = (self._decay(now) * self._counts).tolist()
+        return Reading(key=key, digest=self.digest, rows=rows, unfamiliar_rows=unfamiliar_rows, **self._latest)
+
+    def _decay(self, now: float) -> float:
+        return math.exp2((self._folded_time - now) / HALF_LIFE_SECONDS)
 
     def _fold(self, now: float) -> None:
         rows = np.concatenate([self._queue.popleft() for _ in range(len(self._queue))])
         with np.errstate(over="ignore"):
             z = np.clip((rows - self._centre) / self._unit, -_CLIP, _CLIP)
-        decay = 0.5 ** ((now - self._folded_time) / HALF_LIFE_SECONDS)
+        decay = self._decay(now)
         counts = np.array([self._rows, self._unfamiliar_rows], dtype=np.float64)
         self._counts = decay * self._counts + counts - self._folded_counts
         self._powers = decay * self._powers + np.array([z.sum(0), (z**2).sum(0)])
