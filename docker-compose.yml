@@ -43,7 +43,11 @@ services:
     image: prom/prometheus:v3.14.0
     # Prometheus reads no variables in its configuration, so the key reaches it as a file.
     entrypoint: [sh, -c, 'printf %s "$$SCRAPE_KEY" > /tmp/scrape-key && exec prometheus "$$@"', prometheus]
-    command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus]
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      # By default, any web page open on this machine could read the metrics, domain names included.
+      - --web.cors.origin=none
     environment:
       SCRAPE_KEY: ${CALIBRANT_READ_KEY:-${CALIBRANT_API_KEY:-}}
     ports: ["127.0.0.1:9090:9090"]
@@ -64,6 +68,8 @@ services:
       GF_AUTH_DISABLE_LOGIN_FORM: "true"
       GF_AUTH_BASIC_ENABLED: "false"
       GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/service.json
     ports: ["127.0.0.1:3000:3000"]
     volumes:

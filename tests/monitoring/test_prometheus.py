@@ -4,6 +4,7 @@ import json
 import math
 import subprocess
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import httpx
 import numpy as np
@@ -43,28 +44,32 @@ def write_config(folder, target, key):
 
 @contextmanager
 def prometheus(folder):
-    """Yields a function from a query, with Grafana's variables, to its series as (labels, value)."""
+    """Yields a client of a Prometheus that has the compose file's web options."""
     address = f"127.0.0.1:{free_port()}"
-
-    def query(expression):
-        for name, value in VARIABLES.items():
-            expression = expression.replace(name, value)
-        answer = http.post("/api/v1/query", data={"query": expression}).raise_for_status().json()
-        return [(series["metric"], float(series["value"][1])) for series in answer["data"]["result"]]
 
     def ready():
         with suppress(httpx.TransportError):
             return http.get("/-/ready").is_success
 
     files = ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
-    command = [tool("prometheus"), *files, f"--web.listen-address={address}", "--log.level=error"]
+    shipped = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["prometheus"]["command"]
+    web = [option for option in shipped if option.startswith("--web.")]
+    command = [tool("prometheus"), *files, *web, f"--web.listen-address={address}", "--log.level=error"]
     http = httpx.Client(base_url=f"http://{address}", trust_env=False)
     with http, subprocess.Popen(command, cwd=folder) as process:
         try:
             wait_for(ready)
-            yield query
+            yield http
         finally:
             process.kill()
+
+
+def series_of(http, expression):
+    """The answer to a query with Grafana's variables, as (labels, value)."""
+    for name, value in VARIABLES.items():
+        expression = expression.replace(name, value)
+    answer = http.post("/api/v1/query", data={"query": expression}).raise_for_status().json()
+    return [(series["metric"], float(series["value"][1])) for series in answer["data"]["result"]]
 
 
 def drive(service, toy):
@@ -94,16 +99,17 @@ def scraped(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
     toy = write_surrogate(folder / "models" / "toy")
     write_config(folder, f"127.0.0.1:{port}", "reader")
-    with prometheus(folder) as query, serve(folder, port=port, api_key="writer", read_key="reader") as service:
+    with prometheus(folder) as http, serve(folder, port=port, api_key="writer", read_key="reader") as service:
+        query = partial(series_of, http)
         wait_for(lambda: query("calibrant_workers"))
         diagnostics = drive(service, toy)
         wait_for(lambda: query('calibrant_requests_total{route="/predict", status="404"} > 0'))
-        yield query, diagnostics
+        yield query, diagnostics, http
 
 
 @pytest.mark.parametrize("title", PANELS)
 def test_every_panel_has_finite_data(scraped, title):
-    query, _ = scraped
+    query, *_ = scraped
     for expression in PANELS[title]:
         values = [value for _, value in query(expression)]
         assert values, expression
@@ -111,7 +117,7 @@ def test_every_panel_has_finite_data(scraped, title):
 
 
 def test_panels_show_what_happened(scraped):
-    query, diagnostics = scraped
+    query, diagnostics, _ = scraped
 
     def shown(title, target=0):
         return {labels.get("domain"): value for labels, value in query(PANELS[title][target])}
@@ -124,7 +130,14 @@ def test_panels_show_what_happened(scraped):
     assert query('calibrant_requests_total{route="/predict", status="200"}')[0][1] == 12
 
 
+def test_other_web_pages_may_not_read_prometheus(scraped):
+    *_, http = scraped
+    answer = http.get("/api/v1/label/domain/values", headers={"Origin": "https://example.com"})
+    assert "steady" in answer.json()["data"]
+    assert "access-control-allow-origin" not in answer.headers
+
+
 def test_injected_drift_alerts_on_that_domain_alone(scraped):
-    query, _ = scraped
+    query, *_ = scraped
     wait_for(lambda: query('ALERTS{alertname="CalibrantDrift", alertstate="firing"}'), seconds=20)
     assert {labels["domain"] for labels, _ in query('ALERTS{domain!=""}')} == {DRIFTED}
