@@ -108,6 +108,10 @@ def _read_options(arguments: argparse.Namespace) -> "TrainingOptions":
     from calibrant_models.training import TrainingOptions
 
     given = {name: value for name in TrainingOptions.model_fields if (value := getattr(arguments, name)) is not None}
+    if "min_fidelity" in given and not (arguments.whiten_layers or arguments.targets == "anchored"):
+        raise InvalidRequestError("invalid_option", "--min-fidelity needs --targets anchored or --whiten-layers")
+    if "epsilon" in given and arguments.targets not in ("zca", "anchored"):
+        raise InvalidRequestError("invalid_option", "--epsilon needs --targets zca or --targets anchored")
     try:
         return TrainingOptions(**given)
     except ValidationError as error:
