@@ -95,6 +95,31 @@ def test_missing_last_rows_do_not_shift_the_forecast():
     assert rmse(forecast(calibrate(rows, horizon=8), 8).outputs, lorenz()[1000:1008]) < 0.15
 
 
+@pytest.mark.parametrize("gap", [np.s_[988:], np.s_[970:], np.s_[970:, 1]], ids=["short", "long", "one channel"])
+def test_a_gap_at_the_end_is_forecast_across_and_widens_the_bands(gap):
+    rows = SEEN[:1000].copy()
+    rows[gap] = np.nan
+    fit = calibrate(rows)
+    answer, whole = forecast(fit, 8, level=0.9), forecast(fit, 8, history=SEEN[None, :1000], level=0.9)
+    assert rmse(answer.outputs, lorenz()[1000:1008]) < 0.05
+    assert np.mean(answer.upper - answer.outputs) > np.mean(whole.upper - whole.outputs)
+
+
+def test_a_long_gap_just_before_the_end_does_not_mislead_the_forecast():
+    truth = np.sin(np.arange(532) / 5)[:, None]
+    rows = noisy(truth[:500], 0.01)
+    rows[470:495] = np.nan
+    assert rmse(forecast(calibrate(rows), 32).outputs, truth[500:]) < 0.02
+
+
+def test_a_huge_fill_value_is_a_spike_like_any_other():
+    rows = SEEN[:1000, 0].copy()
+    rows[[100, 600]] = 1e30, 5
+    result = repaired(rows)
+    assert result.spike_rows.tolist() == [100, 600]
+    assert np.abs(result.values[:, 0] - SEEN[:1000, 0]).max() < 0.15
+
+
 def test_a_channel_without_values_is_refused():
     with pytest.raises(InvalidInputError, match="channel 1"):
         calibrate(np.c_[SEEN[:50, 0], np.full(50, np.nan)])

@@ -72,6 +72,34 @@ def test_a_random_walks_bands_keep_growing():
     assert np.all((ratios > 0.5) & (ratios < 3))
 
 
+def test_random_walks_are_covered_and_claim_no_skill():
+    walks = noisy(np.zeros((100, 30)), 1.0).cumsum(0).T
+    fits, futures = [calibrate(walk) for walk in walks], noisy(np.zeros((200, 32)), 1.0, seed=1).cumsum(1)
+    answers = [forecast(fit, 32, level=0.9) for fit in fits]
+    covered = [
+        abs(walk[-1] + futures - one.outputs[..., 0]) <= (one.upper - one.outputs)[..., 0]
+        for walk, one in zip(walks, answers, strict=True)
+    ]
+    assert 0.85 < np.mean(covered) < 0.97
+    assert sum(fit.diagnostics.skill_steps > 0 for fit in fits) <= 3
+
+
+def test_exponential_growth_carries_on():
+    np.testing.assert_allclose(forecast(calibrate(2 ** TIME[:22]), 12).outputs[0], 2 ** TIME[22:34], rtol=1e-4)
+
+
+def test_a_recent_jump_to_a_new_level_is_kept():
+    rows = noisy(1.0 * (TIME[:500] >= 495), 0.02)
+    assert np.abs(forecast(calibrate(rows), 32).outputs - 1).max() < 0.08
+
+
+def test_a_wide_autoregression_uses_its_inputs():
+    inputs = noisy(0 * TIME[:220], 1.0)
+    states = noisy(np.tile(inputs, 70), 0.01, seed=1)
+    fit = calibrate(states[:200], inputs=inputs[:200], method="autoregression", horizon=4)
+    assert rmse(forecast(fit, 20, inputs=inputs[200:]).outputs, states[200:]) < 0.05
+
+
 def test_external_inputs_drive_the_forecast():
     states, inputs, fit = driven()
     assert rmse(forecast(fit, 100, inputs=inputs[600:]).outputs, states[600:]) < 0.05 * states.std()

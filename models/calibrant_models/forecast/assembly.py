@@ -17,6 +17,7 @@ from calibrant_models.forecast.diagnostics import (
     describe_blend,
     notices,
 )
+from calibrant_models.forecast.ending import fit_to_start, recent_rows, unseen_rows
 from calibrant_models.forecast.forecaster import BlendForecaster, Choice
 from calibrant_models.forecast.indexing import host
 from calibrant_models.method import Fit
@@ -34,11 +35,10 @@ def assemble(
 ) -> Fit[Forecaster]:
     """Blend `candidates` for forecasts of `horizon` steps. `figures` are the method's own fields of `report`."""
     context, long = backtest.context, backtest.lengthened()
-    # The last trajectory is where a forecast starts, and it may be too short for some of the models.
-    usable = [candidate for candidate in candidates if candidate.model.window <= context.last_length]
-    shares = choose_shares(backtest, usable or [min(candidates, key=lambda candidate: candidate.model.window)])
+    shares = choose_shares(backtest, fit_to_start(backtest, candidates))
     members, weights = zip(*shares, strict=True)
-    blend = Blend(members=tuple(one.model for one in members), shares=weights, span=min(horizon, MAX_HORIZON))
+    models = tuple(one.model for one in members)
+    blend = Blend(members=models, shares=weights, span=min(horizon, MAX_HORIZON), growth=context.growth)
 
     near_states: Array = sum(share * candidate.forecasts for candidate, share in shares)
     far_states = host(replace(blend, members=tuple(one.folded for one in members)).roll(long.starts))
@@ -52,12 +52,13 @@ def assemble(
         scaling=context.scaling,
         input_scaling=context.input_scaling,
         input_width=context.input_width,
-        recent=context.rows[context.tensor(np.arange(-blend.window, 0).clip(-context.last_length))],
+        recent=recent_rows(context, blend),
         last=context.encoded[-1:].clone(),
         clock=len(context.rows) - 1,
         extent=context.states.abs().amax(0),
         misses=np.concatenate(misses),
-        bands=Bands.measure(near.errors, far.errors, far.lost, host(context.observed)),
+        bands=Bands.measure(near.errors, far.errors, far.lost, host(context.observed), near.walks(context)),
+        unseen=unseen_rows(context),
     )
     diagnostics = report(**describe_blend(shares, len(candidates)), **describe_backtest(backtest, near, far), **figures)
     return Fit(diagnostics.chosen, forecaster.to(context.rows.device), diagnostics, notices(backtest, diagnostics))
@@ -70,6 +71,6 @@ def _choices(blend: Blend, loss: float, candidates: list[Candidate]) -> tuple[Ch
         fitting = [candidate for candidate in candidates if candidate.model.window <= window]
         if fitting and window < choices[-1].blend.window:
             winner = best(fitting)
-            alone = Blend(members=(winner.model,), shares=(1.0,), span=blend.span)
+            alone = replace(blend, members=(winner.model,), shares=(1.0,))
             choices.append(Choice(blend=alone, widening=max(1.0, float(np.exp(winner.loss - loss)))))
     return tuple(choices)

@@ -16,6 +16,8 @@ from calibrant_models.forecast.context import Context
 from calibrant_models.forecast.dynamics import OneStep, Starts, Step
 from calibrant_models.forecast.indexing import Indices, evenly, like
 
+_MAX_INPUT_WEIGHTS = 2048  # every channel solves for every input
+
 
 def waves(times: Array, period: float, count: int) -> Array:
     """(..., 2·count + 1): the cosines and sines of the first `count` harmonics of `period`, then 1."""
@@ -94,12 +96,13 @@ def try_autoregression(backtest: Backtest, form: Form, ridges: Sequence[float]) 
     """Back-test one form under each of `ridges`; nothing, if the context has too few rows for it."""
     context, (lags, filters) = backtest.context, form.filters.shape
     coupled = min(form.coupled_lags, lags)
-    shared = coupled * context.rows.shape[1] + context.inputs if coupled else 0
+    driven = context.inputs * context.channels <= _MAX_INPUT_WEIGHTS
+    shared = coupled * context.rows.shape[1] + context.inputs * driven
     known = filters + shared + 2 * form.harmonics + 1
     ends = evenly(context.transitions(lags), max(8 * known, min(16_384, 2**22 // (context.channels * (lags + known)))))
     if len(ends) < 2 * known + 1:
         return []
-    grams = backtest.grams(_table(context, form, coupled, ends), ends)
+    grams = backtest.grams(_table(context, form, coupled if shared else None, ends), ends)
     # Ridges are relative to the increments, so that a smooth trend does not make every one of them large.
     slopes = np.r_[np.ones(filters + shared), np.zeros(2 * form.harmonics + 1)]
     ripples = np.r_[np.zeros(filters + shared), 1e-4 * np.tile(np.arange(1, form.harmonics + 1) ** 2, 2), 1e-14]
@@ -119,8 +122,11 @@ def try_persistence(backtest: Backtest) -> Candidate:
     return backtest.score(Autoregression(weights=backtest.context.tensor(weights), lags=1), ["persistence"])[0]
 
 
-def _table(context: Context, form: Form, coupled: int, ends: Indices) -> Tensor:
-    """(d, transitions, features + 1): each channel's features, then the increment that they predict."""
+def _table(context: Context, form: Form, coupled: int | None, ends: Indices) -> Tensor:
+    """(d, transitions, features + 1): each channel's features, then the increment that they predict.
+
+    The shared features are `coupled` whole rows and the next row's inputs, or none at all.
+    """
     lags = len(form.filters)
     own = context.states.T.contiguous().unfold(1, lags, 1)[:, context.tensor(ends + 1 - lags)] @ context.tensor(
         form.filters
@@ -128,6 +134,6 @@ def _table(context: Context, form: Form, coupled: int, ends: Indices) -> Tensor:
     common = waves(context.tensor(ends + 1.0), form.period, form.harmonics)
     if not form.constant:
         common[:, -1] = 0
-    if coupled:
+    if coupled is not None:
         common = torch.cat([context.windows(ends, coupled), common], 1)
     return torch.cat([own, common.expand(len(own), -1, -1), context.increments(ends).T[..., None]], -1)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from calibrant_models.arrays import Array, Floats
-from calibrant_models.forecast.indexing import host
+from calibrant_models.forecast.indexing import Mask, host
 from calibrant_models.parts import Part
 
 
@@ -24,8 +24,11 @@ class Bands(Part, kind="forecast_bands"):
     rows: int
 
     @classmethod
-    def measure(cls, near: Floats, far: Floats, lost: Floats, observed: Floats) -> Self:
-        """From (origins, steps, channels) errors of the short back-test and of the long one, and the context."""
+    def measure(cls, near: Floats, far: Floats, lost: Floats, observed: Floats, walks: Mask) -> Self:
+        """From (origins, steps, channels) errors of the short back-test and of the long one, and the context.
+
+        `walks` marks the channels that may be random walks.
+        """
         steps = np.arange(1, near.shape[1] + 1)
         later = np.unique(np.geomspace(len(steps), far.shape[1], 12).round().astype(np.intp))[1:]
         errors = np.abs(np.concatenate([near, far[:, later - 1]], 1))
@@ -34,21 +37,26 @@ class Bands(Part, kind="forecast_bands"):
         errors *= 1 + np.maximum(0, 3 * (np.minimum(knots, len(steps))[:, None] + 1) / len(observed) - 0.05)
         # Without noise, error comes from gaps in the context, and the served model has a third more rows than a fold.
         errors[:, : len(steps)] *= np.where(np.median(errors[:, 0], 0) < 1e-3 * np.ptp(observed, axis=0) / 4, 0.75, 1)
-        lost = np.sort(np.abs(lost), 0)
-        return cls(knots=knots, errors=np.sort(errors, 0), lost=lost, wander=_wander(observed), rows=len(observed))
+        # In hindsight a random walk seems to trend or to revert, so its band is at least what theory gives.
+        least = errors[:, :1] * np.sqrt(knots * (1 + (knots - 1) / len(observed)))[:, None] * walks
+        errors = np.maximum(np.sort(errors, 0), np.sort(least, 0)) + 1e-12 * np.ptp(observed, axis=0)
+        wander = np.maximum(_wander(observed), 0.5 * walks)
+        return cls(knots=knots, errors=errors, lost=np.sort(np.abs(lost), 0), wander=wander, rows=len(observed))
 
-    def half_widths(self, level: float, steps: int, widening: float = 1.0) -> Floats:
-        """(steps, channels). `widening` multiplies the errors, though not beyond the ceiling."""
-        knots, known = host(self.knots), _quantile(host(self.errors), level)
-        step = np.arange(1.0, steps + 1)[:, None]
-        widths = np.stack([np.interp(step[:, 0], knots, channel) for channel in known.T], 1)
+    def half_widths(self, level: float, ahead: Floats, widening: float) -> Floats:
+        """(steps, channels), at the rising step numbers `ahead`. `widening` multiplies them, up to the ceiling."""
+        knots, known, wander = host(self.knots), _quantile(host(self.errors), level), host(self.wander)
+        step, tested = ahead[:, None], np.count_nonzero(ahead <= knots[-1])
+        widths = np.stack([np.interp(ahead, knots, channel) for channel in known.T], 1)
         last, middle = known[knots > 0.7 * knots[-1]].mean(0), known[np.searchsorted(knots, knots[-1] / 2)]
         rate = (np.log(last + 1e-300) - np.log(middle + 1e-300)).clip(0) / (knots[-1] / 2)
-        beyond = step[int(knots[-1]) :]
+        beyond = step[tested:]
         exponent = np.maximum(rate * (beyond - knots[-1]), 0.5 * np.log(beyond / knots[-1]))
-        ceiling = np.maximum(_quantile(host(self.lost), level), last)
-        ceiling = ceiling * np.maximum(1, step / max(self.rows / 4, knots[-1])) ** host(self.wander)
-        widths[int(knots[-1]) :] = np.minimum(last * np.exp(exponent.clip(max=100)), ceiling[int(knots[-1]) :])
+        ceiling = np.maximum(
+            _quantile(host(self.lost), level) * np.maximum(1, step / max(self.rows / 4, knots[-1])) ** wander,
+            last * np.maximum(1, step / knots[-1]) ** wander,
+        )
+        widths[tested:] = np.minimum(last * np.exp(exponent.clip(max=100)), ceiling[tested:])
         return np.asarray(np.clip(widths * widening, widths, np.maximum(widths, ceiling)))
 
 

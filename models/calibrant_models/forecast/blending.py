@@ -20,11 +20,13 @@ class Blend(Part, kind="forecast_blend"):
     """The first `span` steps are the mean of the `members`' rollouts by `shares`; the first member goes on alone.
 
     Chaotic rollouts that have parted average to a point off the attractor, so a blend must not go on for long.
+    `growth` is as in `roll_confined`.
     """
 
     members: tuple[Dynamics, ...]
     shares: tuple[float, ...]
     span: int
+    growth: float = 0.0
 
     @property
     def lead(self) -> Dynamics:
@@ -41,16 +43,16 @@ class Blend(Part, kind="forecast_blend"):
         """The blended steps."""
         starts = starts.until(self.span)
         pairs = zip(self.members, self.shares, strict=True)
-        return sum(share * roll_confined(member, starts) for member, share in pairs if share)
+        return sum(share * roll_confined(member, starts, self.growth) for member, share in pairs if share)
 
     def roll(self, starts: Starts, head: Array | None = None) -> Array:
         """The next states, (..., starts, steps, d). `head` is that of these starts, if the caller has it."""
         if len(self.members) == 1:
-            return roll_confined(self.lead, starts)
+            return roll_confined(self.lead, starts, self.growth)
         head = self.head(starts) if head is None else head
         if starts.steps <= self.span:
             return head[..., : starts.steps, :]
-        return namespace(head).concatenate([head, roll_confined(self.lead, starts.following(head))], -2)
+        return namespace(head).concatenate([head, roll_confined(self.lead, starts.following(head), self.growth)], -2)
 
 
 def choose_shares(backtest: Backtest, candidates: list[Candidate]) -> list[tuple[Candidate, float]]:

@@ -18,10 +18,14 @@ _MIN_ROWS = 64  # fewer rows cannot tell a spike from the signal
 
 @dataclass(frozen=True)
 class Repair:
-    """`values` is complete; `rows` marks the rows that changed. `before` and `after` are as in `Context`."""
+    """`values` is complete; `rows` marks the rows that changed. `before` and `after` are as in `Context`.
+
+    `guessed`, (rows, channels), marks the values that had no near neighbours to go by: long gaps, and the very end.
+    """
 
     values: Floats
     rows: Mask
+    guessed: Mask
     before: Indices
     after: Indices
     missing: int
@@ -46,7 +50,8 @@ def repair(values: Floats, lengths: Indices, *, despike: bool) -> Repair:
     starts = np.zeros(len(values), dtype=bool)
     starts[np.cumsum(lengths) - lengths] = True
     columns = np.array(values.T, order="C")
-    changed, spiked, unknown = (np.zeros_like(starts) for _ in range(3))
+    changed, spiked = np.zeros_like(starts), np.zeros_like(starts)
+    bridged, trailing = np.zeros(values.shape, dtype=bool), np.zeros(values.shape, dtype=bool)
     missing = spikes = 0
     for number, column in enumerate(columns):
         holes = np.isnan(column)
@@ -58,11 +63,13 @@ def repair(values: Floats, lengths: Indices, *, despike: bool) -> Repair:
         found = _repair_channel(column, holes, long_gaps, starts, despike)
         changed |= holes | found
         spiked |= found
-        unknown |= long_gaps
+        if holes.any():
+            bridged[:, number], trailing[len(holes) - holes[::-1].argmin() :, number] = long_gaps, True
         missing, spikes = missing + int(holes.sum()), spikes + int(found.sum())
     # Where gaps cover nearly every row, bridged values are all that there is to learn from.
-    before, after = _extents(starts, unknown & (unknown.mean() < 0.9))
-    return Repair(columns.T.copy(), changed, before, after, missing, spikes, np.flatnonzero(spiked))
+    bridged &= bridged.any(1).mean() < 0.9
+    before, after = _extents(starts, bridged.any(1))
+    return Repair(columns.T.copy(), changed, bridged | trailing, before, after, missing, spikes, np.flatnonzero(spiked))
 
 
 def _long_gaps(holes: Mask) -> Mask:
@@ -86,11 +93,12 @@ def _repair_channel(column: Floats, holes: Mask, long_gaps: Mask, starts: Mask, 
     if holes.any():
         _bridge(column, holes, starts)
     spikes, gaps = np.zeros_like(holes), holes & ~long_gaps
-    centre = column.mean()
-    spread = np.abs(column - centre).mean()
+    tamed = _tamed(column) if despike else column
+    centre = tamed.mean()
+    spread = np.abs(tamed - centre).mean()
     if spread <= 1e-14 * abs(centre) or np.count_nonzero(before > ORDER) < _MIN_ROWS - ORDER:
         return spikes
-    signal, whole = (column - centre) / spread, before[ORDER:] > ORDER
+    signal, whole = (tamed - centre) / spread, before[ORDER:] > ORDER
     filled = Interpolator.fit(signal, whole, gaps).fill(signal, gaps)
     if despike:
         spikes = find_spikes(filled, whole, gaps, after)
@@ -98,6 +106,12 @@ def _repair_channel(column: Floats, holes: Mask, long_gaps: Mask, starts: Mask, 
     if unknown.any():
         column[unknown] = centre + spread * Interpolator.fit(filled, whole, unknown).fill(filled, unknown)[unknown]
     return spikes
+
+
+def _tamed(column: Floats) -> Floats:
+    """`column`, clipped far outside its usual range, so that a fill value such as 1e30 does not round the rest away."""
+    low, high = np.quantile(column[:: len(column) // 8192 | 1], [0.05, 0.95])
+    return column.clip(low - 1e3 * (high - low), high + 1e3 * (high - low)) if high > low else column
 
 
 def _bridge(column: Floats, holes: Mask, starts: Mask) -> None:

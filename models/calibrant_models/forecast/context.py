@@ -133,6 +133,16 @@ class Context:
         time = torch.linspace(-(3**0.5), 3**0.5, len(self.rows), **like(self.rows))
         return self.one_clock and bool((time @ self.states / len(time)).square().max() > 0.5)
 
+    @property
+    def growth(self) -> float:
+        """The rate for each row at which some channel's rise quickens over every eighth of the context; else 0."""
+        size = len(self.rows) // 8
+        if not (size and self.one_clock):
+            return 0.0
+        rises = self.states[-8 * size :].reshape(8, size, -1).mean(1).diff(dim=0)
+        ratio = float((rises[1:] / rises[:-1]).nan_to_num(posinf=0).amin(0).max())
+        return float(np.log(ratio)) / size if ratio > 1.2 else 0.0
+
     def tensor(self, array: ArrayLike) -> Tensor:
         return torch.as_tensor(np.asarray(array), device=self.rows.device)
 

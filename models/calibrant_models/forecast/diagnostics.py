@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 
 from calibrant_models.arrays import Floats, place
 from calibrant_models.forecast.backtest import Backtest, Candidate
-from calibrant_models.forecast.context import Scaling, decode
-from calibrant_models.forecast.indexing import host
+from calibrant_models.forecast.context import Context, Scaling, decode
+from calibrant_models.forecast.indexing import Mask, host
 from calibrant_models.method import Diagnostics, Notice
 
 
@@ -65,6 +65,22 @@ class Outcome:
         """(origins, channels): the last step's errors if each forecast had been for some other origin."""
         return np.asarray(np.random.default_rng(0).permutation(self.truth[:, -1]) - self.forecasts[:, -1])
 
+    def walks(self, context: Context) -> Mask:
+        """The channels that may be random walks: their steps are rough and unforeseen, and no pull to a mean shows.
+
+        The pull is Dickey and Fuller's n(1 − ρ), which 1 random walk in 100 takes above 20. White noise
+        has about n.
+        """
+        scaling, walks = Scaling.measure(context.observed).to(None), np.zeros(self.truth.shape[-1], dtype=bool)
+        ours, persistence = (
+            np.abs(first[:, scaling.varying]).mean(0) for first in (self.errors[:, 0], (self.truth - self.start)[:, 0])
+        )
+        steps = np.diff(scaling.apply(host(context.observed)), axis=0)
+        pull = np.square(steps).sum(0) / 2
+        rough = np.square(np.diff(steps, axis=0)).sum(0) >= pull
+        walks[scaling.varying] = rough & (ours > 0.7 * persistence) & (pull < min(20, 0.6 * len(context.rows)))
+        return walks
+
 
 def describe_blend(shares: list[tuple[Candidate, float]], tried: int) -> dict[str, Any]:
     """The fields of `ForecastDiagnostics` that say what is served."""
@@ -85,13 +101,15 @@ def describe_backtest(backtest: Backtest, near: Outcome, far: Outcome) -> dict[s
     scaling = Scaling.measure(context.observed).to(None)
     errors, persistence, far_errors = (_by_step(e, scaling) for e in (near.errors, near.truth - near.start, far.errors))
     lost = np.flatnonzero(np.concatenate([errors, far_errors[len(errors) :], [np.inf]]) > 0.8)[0]
+    # In hindsight a random walk seems to trend or to revert, the more so the fewer horizons the context holds.
+    luck = np.sqrt(1 + 20 * near.walks(context).any() * backtest.horizon / len(context.rows))
     return {
         "horizon": backtest.horizon,
         "backtest_error": _rms(errors),
         "persistence_error": _rms(persistence),
         "backtest_error_by_step": errors.tolist(),
         "persistence_error_by_step": persistence.tolist(),
-        "skill_steps": int(lost) if _rms(errors) < 0.9 * _rms(persistence) else 0,
+        "skill_steps": int(lost) if luck * _rms(errors) < 0.9 * _rms(persistence) else 0,
         "skill_steps_tested": len(far_errors),
         "constant_channels": np.setdiff1d(np.arange(context.observed.shape[1]), scaling.varying).tolist(),
         "missing_values": context.repair.missing,

@@ -121,8 +121,12 @@ class OneStep(Dynamics):
         return states
 
 
-def roll_confined(model: Dynamics, starts: Starts) -> Array:
-    """`model.roll`, kept finite by a cone that starts wide and widens faster than any trend of a context."""
+def roll_confined(model: Dynamics, starts: Starts, growth: float = 0.0) -> Array:
+    """`model.roll`, kept finite by a cone that starts wide and widens faster than any trend of a context.
+
+    `growth` is the context's own rate, if it grows exponentially.
+    """
     xp = namespace(starts.rows)
-    limit = 3 * abs(starts.states[..., -1:, :]) + 100 + 4 * xp.arange(starts.steps, **like(starts.rows))[:, None]
+    step = xp.arange(starts.steps, **like(starts.rows))[:, None]
+    limit = (3 * abs(starts.states[..., -1:, :]) + 100) * xp.exp((growth * step).clip(max=200)) + 4 * step
     return xp.minimum(xp.maximum(xp.nan_to_num(model.roll(starts)), -limit), limit)

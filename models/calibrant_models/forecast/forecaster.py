@@ -31,6 +31,7 @@ class BlendForecaster(Forecaster, kind="forecast"):
 
     `recent` is the end of the context as the models see it, `last` its last row before scaling, and `clock` that row's
     number. `extent` is each state's largest magnitude. `misses`, (origins, steps, d), are back-test errors.
+    The context's last `unseen` rows were themselves forecast, so errors have grown for that long already.
     """
 
     choices: tuple[Choice, ...]
@@ -43,6 +44,7 @@ class BlendForecaster(Forecaster, kind="forecast"):
     extent: Array
     misses: Array
     bands: Bands
+    unseen: int = 0
 
     def parameters(self) -> dict[str, Array]:
         blend = self.choices[0].blend
@@ -62,7 +64,8 @@ class BlendForecaster(Forecaster, kind="forecast"):
         outputs = decode(self.scaling.restore(states, last), query.codec)
         forecast = Forecast(outputs, warnings=self._notices(query, choice, starts))
         if query.level is not None:
-            widths = beside(self.bands.half_widths(query.level, query.steps, choice.widening), outputs)
+            ahead = np.arange(1.0, query.steps + 1) + (self.unseen if query.history is None else 0)
+            widths = beside(self.bands.half_widths(query.level, ahead, choice.widening), outputs)
             forecast = replace(forecast, lower=outputs - widths, upper=outputs + widths)
         if query.paths:
             paths = self._paths(choice, starts, states, query)
@@ -166,7 +169,8 @@ class BlendForecaster(Forecaster, kind="forecast"):
 def _in_batches(blend: Blend, starts: Starts) -> Array:
     """`blend.roll`, on as many starts at a time as fit in a CPU's cache or, on a GPU, in modest memory."""
     xp = namespace(starts.rows)
-    footprint = max(member.work(1) for member in blend.members) + 2 * starts.steps * starts.rows.shape[-1]
+    # Each step holds its row twice, and may hold a season's harmonics as well.
+    footprint = max(member.work(1) for member in blend.members) + starts.steps * (2 * starts.rows.shape[-1] + 8)
     size = max(1, (2**23 if xp is np else 2**30) // footprint)
     batches = [starts.select(slice(first, first + size)) for first in range(0, len(starts.rows), size)]
     return xp.concatenate([blend.roll(batch) for batch in batches])
