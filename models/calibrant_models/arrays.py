@@ -16,6 +16,11 @@ def namespace(array: Array) -> Any:
     return np if isinstance(array, np.ndarray) else torch
 
 
+def product(left: Array, right: Array) -> Array:
+    """`left @ right` for matrices. On one row, NumPy's method takes half the time of its operator."""
+    return left.dot(right) if type(left) is np.ndarray else left @ right
+
+
 def place(array: Array, device: torch.device | None) -> Array:
     """`array` as a tensor on `device`, or as a NumPy array where `device` is None."""
     if isinstance(array, torch.Tensor):

@@ -69,9 +69,22 @@ def test_one_bad_request_never_fails_its_batch(service, toy, domain, cases):
     service.ok("/calibrate", model="toy", domain=domain, inputs=cases[0], outputs=cases[1])
     bad = [{"inputs": [1]}, {"inputs": [3e38, -3e38, 3e38, -3e38]}, {"inputs": [0] * 4, "domain": "never-calibrated"}]
     good = [{"inputs": toy.draw(1 + n % 3, n), "domain": domain if n % 2 else None} for n in range(12)]
-    requests = [{"model": "toy", **fields} for fields in good[:6] + bad + good[6:]]
+    answers = answered_alike_together(service, [{"model": "toy", **fields} for fields in good[:6] + bad + good[6:]])
+    assert [status for status, _ in answers[5:10]] == [200, 422, 422, 404, 200]
+
+
+def test_each_row_of_a_batch_is_held_against_its_own_domain(service, toy, domain):
+    for centre in (0, 20):
+        inputs = toy.draw(32) + centre
+        service.ok("/calibrate", model="toy", domain=f"{domain}-{centre}", inputs=inputs, outputs=toy(inputs) + 1)
+    pairs = [(0, 0), (20, 20), (0, 20), (20, 0)]
+    requests = [{"model": "toy", "domain": f"{domain}-{centre}", "inputs": [at] * 4} for centre, at in pairs]
+    assert [b"extrapolation" in body for _, body in answered_alike_together(service, requests)] == [0, 0, 1, 1]
+
+
+def answered_alike_together(service, requests):
+    """Each request's status and body, which must be the same alone as in one batch."""
     alone = [(response.status_code, response.content) for response in (service.post("/predict", **r) for r in requests)]
-    assert [status for status, _ in alone[5:10]] == [200, 422, 422, 404, 200]
     with ExitStack() as stack:
         wires = [stack.enter_context(connect(service)) for _ in requests]
         for wire in wires:
@@ -84,6 +97,7 @@ def test_one_bad_request_never_fails_its_batch(service, toy, domain, cases):
         finally:
             service.process.send_signal(signal.SIGCONT)
         assert [wire.answer()[::2] for wire in wires] == alone
+    return alone
 
 
 def predictions_answered(service):

@@ -121,8 +121,10 @@ class Predictor:
         return True
 
     def _answer_batch(self, model: HostedSurrogate, batch: _Batch) -> None:
+        jobs = [job for _, job in batch]
         try:
-            inputs, predictions = model.forward([job for _, job in batch])
+            inputs, predictions = model.forward(jobs)
+            screened = model.screen(jobs, inputs)
         except Exception as error:
             if len(batch) == 1:
                 batch[0][0].fail(error)
@@ -132,10 +134,10 @@ class Predictor:
             return
         self._monitor.batch(len(batch))
         stop = 0
-        for ticket, job in batch:
+        for (ticket, job), familiar in zip(batch, screened, strict=True):
             start, stop = stop, stop + len(job.inputs)
             try:
-                prediction = job.finish(inputs[start:stop], predictions[start:stop])
+                prediction = job.finish(inputs[start:stop], predictions[start:stop], familiar)
                 self._deliver(ticket, *self._encode(ticket, prediction))
             except Exception as error:
                 ticket.fail(error)

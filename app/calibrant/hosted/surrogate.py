@@ -29,7 +29,8 @@ from calibrant.wire.rows import Floats, Names, names_of, read_rows
 from calibrant_models.arrays import Array, place
 from calibrant_models.hosting import Surrogate
 from calibrant_models.surrogate import METHODS
-from calibrant_models.surrogate.contract import SurrogateSamples
+from calibrant_models.surrogate.contract import Correction, SurrogateSamples
+from calibrant_models.surrogate.region import Region
 
 _FAR = "its inputs are too far from those that the model was trained on"
 _TIMED_ROWS = 16
@@ -111,7 +112,7 @@ class HostedSurrogate(Hosted):
 
     def compare(self, request: EvaluateRequest, fitted: Fitted | None) -> Comparison:
         job = SurrogateJob(self, request, fitted)
-        truth = self._outputs(request.outputs, request.output_names, (fitted or self).output_names)
+        truth = self._outputs(request.outputs, request.output_names, job.names)
         _check_paired(job.inputs, truth)
         inputs, predictions = self.forward([job])
         uncalibrated = finite_answer(predictions, _FAR)
@@ -124,6 +125,14 @@ class HostedSurrogate(Hosted):
             inputs = place(inputs, jobs[0].device)
         return inputs, self.surrogate.predict(inputs)
 
+    @staticmethod
+    def screen(jobs: "list[SurrogateJob]", inputs: Array) -> list[bool]:
+        """For each job, whether its inputs are known to be familiar. Only a batch of single rows gains by this."""
+        regions = [job.correction.region for job in jobs if job.correction is not None]
+        if 2 < len(jobs) == len(regions) == len(inputs):
+            return Region.inside_each(regions, inputs)
+        return [False] * len(jobs)
+
     def read_inputs(self, value: Any, names: Names, wanted: Names, field: str = "inputs") -> Floats:
         return read_rows(value, field, self.input_shape, names, wanted)
 
@@ -134,10 +143,11 @@ class HostedSurrogate(Hosted):
 class SurrogateJob(Job):
     """Jobs of one model can share a forward pass; each then applies its own domain's correction."""
 
-    __slots__ = ("device", "fitted", "inputs", "joint", "level", "model", "seconds")
+    __slots__ = ("correction", "device", "inputs", "joint", "level", "model", "names", "seconds")
 
     def __init__(self, model: HostedSurrogate, request: QueryRequest, fitted: Fitted | None) -> None:
-        self.model, self.fitted, self.level, self.joint = model, fitted, request.interval, request.joint
+        self.model, self.level, self.joint = model, request.interval, request.joint
+        self.names = (fitted or model).output_names
         self.inputs = model.read_inputs(request.inputs, request.input_names, (fitted or model).input_names)
         values = len(self.inputs) * model.width
         if self.level is not None:
@@ -150,18 +160,18 @@ class SurrogateJob(Job):
         correction = 0.0 if fitted is None else fitted.size * SECONDS_PER_BYTE
         self.seconds = len(self.inputs) * (model.seconds_per_row + correction) + values * SECONDS_PER_VALUE
         self.device = model.devices.choose(self.seconds > QUICK_SECONDS)
+        self.correction: Correction | None = None if fitted is None else fitted.on(self.device)
 
     def run(self) -> Prediction:
         return self.finish(*self.model.forward([self]))
 
-    def finish(self, inputs: Array, predictions: Array) -> Prediction:
+    def finish(self, inputs: Array, predictions: Array, familiar: bool = False) -> Prediction:
         warnings: list[dict[str, Any]] = []
         rows: list[int] = []
         arrays = {"outputs": predictions}
-        if self.fitted is not None:
-            correction = self.fitted.on(self.device)
-            arrays["outputs"], unfamiliar = correction.apply(inputs, predictions)
-            if unfamiliar is not None:
+        if (correction := self.correction) is not None:
+            arrays["outputs"] = correction.mapping(inputs, predictions)
+            if not familiar and (unfamiliar := correction.region.outside(inputs)) is not None:
                 rows = unfamiliar.tolist()
                 notice = correction.caution()
                 warnings.append({"code": notice.code, "message": notice.message, "rows": rows, "n_rows": len(rows)})
@@ -174,7 +184,7 @@ class SurrogateJob(Job):
         for name, array in arrays.items():
             array = finite_answer(array, _FAR)
             arrays[name] = array if len(shape) == 1 else array.reshape(-1, *shape)
-        return Prediction(arrays, (self.fitted or self.model).output_names, warnings, len(rows))
+        return Prediction(arrays, self.names, warnings, len(rows))
 
 
 def _check_paired(inputs: Floats, outputs: Floats) -> None:

@@ -16,6 +16,7 @@ Floats = NDArray[np.float64]
 Names = Sequence[str] | None
 
 _LARGEST = float(np.finfo(np.float32).max)
+_LARGEST_SQUARED = _LARGEST**2
 _DEEPEST = 8
 _FLOAT64 = np.dtype(np.float64)
 _JSON_TYPES = {bool: "a boolean", str: "text", list: "a list", dict: "an object", type(None): "null"}
@@ -45,7 +46,7 @@ def read_numbers(
     if names is not None:
         value, names = _by_name(value, field, names, wanted)
     # One dot product clears nearly every array; the exact test runs only when it does not.
-    if not np.vdot(value, value) < _LARGEST**2:
+    if not np.vdot(value, value) < _LARGEST_SQUARED:
         _check_range(value, field, gaps)
     return value, names
 

@@ -5,7 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from calibrant_models.arrays import Array
+from calibrant_models.arrays import Array, product
 from calibrant_models.surrogate.contract import Mapping, SurrogateSamples
 from calibrant_models.surrogate.source import MAX_DENSE_WIDTH
 
@@ -24,8 +24,8 @@ class Dense(Mapping, kind="dense"):
     offset: Array
 
     def __call__(self, inputs: Array, predictions: Array) -> Array:
-        outputs = predictions @ self.matrix
-        outputs += self.offset
+        outputs = product(predictions, self.matrix)
+        outputs += self.offset[None]  # Equal shapes spare NumPy a broadcast on one-row requests.
         return outputs
 
 

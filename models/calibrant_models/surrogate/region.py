@@ -1,6 +1,7 @@
 """The inputs that a calibration is good for, in a form cheap enough to check on every request."""
 
 import math
+from collections.abc import Sequence
 from typing import Self
 
 import torch
@@ -54,6 +55,13 @@ class Region(Part, kind="region"):
     def _ball(cls, centre: Tensor, reach: Tensor, seen: str) -> Self:
         # Rows of shape (1, p) spare NumPy a broadcast on one-row requests.
         return cls(gain=1 / reach[None], shift=(centre / reach)[None], seen=seen)
+
+    @classmethod
+    def inside_each(cls, regions: Sequence[Self], inputs: Array) -> list[bool]:
+        """Whether row i of inputs (n, p) is inside region i. One pass costs about as much as two single rows do."""
+        join = namespace(inputs).concatenate
+        stacked = cls(gain=join([r.gain for r in regions]), shift=join([r.shift for r in regions]), seen="")
+        return list((stacked._distance(inputs) <= 1).tolist())
 
     def outside(self, inputs: Array) -> Array | None:
         """The indices of the rows of inputs (n, p) that lie outside, or None if there are none."""
