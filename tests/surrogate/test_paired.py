@@ -142,3 +142,33 @@ def test_the_range_is_the_calibrations_and_not_the_sources():
     calibrated = grid_system().calibrate(narrow.outputs[:32], narrow.inputs[:32])
     assert calibrated.flagged(narrow.inputs[32:]) <= 0.05
     assert calibrated.flagged(grid_cases().inputs) >= 0.9
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_two_or_three_rows_remove_most_of_an_outage(count):
+    cases = grid_cases((6,))
+    frozen = rms((grid_system().model(cases.inputs) - cases.outputs) / grid_system().scale)
+    for start in range(0, 12, 3):
+        rows = slice(start, start + count)
+        calibrated = grid_system().calibrate(cases.outputs[rows], cases.inputs[rows])
+        assert calibrated.error(cases.inputs, cases.outputs) < 0.4 * frozen
+
+
+def test_rounded_outputs_that_tie_by_chance_are_not_pinned():
+    plain = linear_system(outputs=1)
+    hosted = Hosted(plain.model, plain.inputs, np.round(plain.outputs))
+    tied = np.flatnonzero(hosted.outputs[:, 0] == hosted.outputs[0, 0])[:3]
+    diagnostics = hosted.calibrate(hosted.outputs[tied], hosted.inputs[tied]).diagnostics
+    assert (diagnostics.chosen, diagnostics.pinned_outputs) == ("source", [])
+
+
+def test_rare_large_errors_in_an_unchanged_domain_do_no_harm():
+    plain, random = linear_system(), np.random.default_rng(1)
+
+    def solve(x):
+        return plain.model(x) + np.maximum(x[:, :1] + x[:, 1:2] * x[:, 2:3] - 1.5, 0)
+
+    hosted, fresh = Hosted(plain.model, plain.inputs, solve(plain.inputs)), random.normal(size=(2000, 6))
+    frozen = rms((plain.model(fresh) - solve(fresh)) / hosted.scale)
+    errors = [hosted.calibrate(solve(x), x).error(fresh, solve(fresh)) for x in random.normal(size=(25, 16, 6))]
+    assert max(errors) < 1.1 * frozen

@@ -12,6 +12,7 @@ from calibrant_models.surrogate.source import SourceMoments, glimpse, varies
 # In units of an output's scale: values closer than this are the same value.
 TOLERANCE = 1e-9
 MANY_ROWS = 64
+CHANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ def pinned_outputs(samples: SurrogateSamples, constant: Tensor, source_limits: L
     """Which `constant` outputs will stay so: those that the source does not expect to be constant in these rows.
 
     An output that saturates in the source data needs more evidence: the model predicts wide variation over the
-    rows, or they are too many to have all hit the limit. An output that never varied anywhere is pinned as well.
+    rows, or they are too many to have all hit the limit. One that is rounded, or seldom leaves its limit, needs more
+    rows than would tie by chance. An output that never varied anywhere is pinned as well.
     """
     source, count = samples.source, len(samples.outputs)
     saturates = source_limits.share > 0.01
@@ -54,8 +56,15 @@ def pinned_outputs(samples: SurrogateSamples, constant: Tensor, source_limits: L
         unexpected = ~saturates & ~constant.all()
     if count >= MANY_ROWS:
         # Rows in time order repeat themselves, so only every eighth counts.
-        unexpected |= (source_limits.share ** (count / 8) < 1e-3) & ~constant.all()
-    return torch.logical_and(constant, unexpected | ~source.varying)
+        unexpected |= (source_limits.share ** (count / 8) < CHANCE) & ~constant.all()
+    return torch.logical_and(constant, (unexpected & ~_tie_by_chance(source, constant, count)) | ~source.varying)
+
+
+def _tie_by_chance(source: SourceMoments, constant: Tensor, count: int) -> Tensor:
+    """Which `constant` outputs repeat themselves so often in the source that `count` equal values are no surprise."""
+    steps = source.sample_outputs[:, constant].diff(dim=0).abs() / source.scale[constant]
+    ties = (steps <= TOLERANCE).to(steps.dtype).mean(0)
+    return constant.masked_scatter(constant, ties ** (count - 1) > CHANCE)
 
 
 def moved(samples: SurrogateSamples, pinned: Tensor) -> Tensor:

@@ -13,7 +13,8 @@ from calibrant_models.surrogate.paired.mapping import Residual
 from calibrant_models.surrogate.paired.outliers import bad_rows
 from calibrant_models.surrogate.paired.regression import fit_regression
 from calibrant_models.surrogate.paired.rows import Rows
-from calibrant_models.surrogate.paired.validation import Validation, cross_validate, trust
+from calibrant_models.surrogate.paired.trust import harmless_share, trust
+from calibrant_models.surrogate.paired.validation import Validation, cross_validate
 from calibrant_models.surrogate.region import Region
 from calibrant_models.surrogate.report import SurrogateDiagnostics, paired_figures
 
@@ -45,13 +46,14 @@ def _fit(samples: SurrogateSamples, rows: Rows, validation: Validation) -> Fit[C
     (inputs, predictions), outputs, misses = samples.pairs("residual"), samples.outputs, validation.misses
     regression = fit_regression(rows)
     pinned, before = moved(samples, rows.pinned), (outputs - predictions) / rows.scale
-    share, sizes = torch.where(rows.pinned, 1.0, trust(rows, before, misses)), before.square().sum(0)
+    whole = Residual.fold(rows, regression, misses.square().mean(0).sqrt(), outputs[0])
+    share, sizes = trust(rows, before, misses), before.square().sum(0)
+    share = torch.where(rows.pinned, 1.0, share * harmless_share(rows, before, whole.scaled(share)))
     served = bool(pinned.any() or share @ sizes > LEAST_TRUST * sizes.sum())
     mapping: Mapping = Unchanged()
     gain, errors = 1.0, outputs - predictions
     if served:
-        mapping = Residual.fold(rows, regression, share, misses.square().mean(0).sqrt(), outputs[0])
-        gain = validation.gain_at_full_size(regression)
+        mapping, gain = whole.scaled(share), validation.gain_at_full_size(regression)
         errors = torch.lerp(before, gain * misses, share) * rows.scale
 
     figures = paired_figures(samples.source, outputs, predictions, outputs - errors)

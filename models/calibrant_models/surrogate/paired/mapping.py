@@ -1,5 +1,6 @@
 """A fitted regression, folded into two matrix products in the user's units."""
 
+from dataclasses import replace
 from typing import Self
 
 import torch
@@ -50,11 +51,8 @@ class Residual(Mapping, kind="residual"):
         return outputs
 
     @classmethod
-    def fold(cls, rows: Rows, regression: Regression, trust: Tensor, error: Tensor, constants: Tensor) -> Self:
-        """Serve the share `trust` (d,) of the regression, whose RMS `error` (d,) says what detail is worth keeping.
-
-        Pinned outputs take their `constants` (d,).
-        """
+    def fold(cls, rows: Rows, regression: Regression, error: Tensor, constants: Tensor) -> Self:
+        """The RMS `error` (d,) says what detail is worth keeping. Pinned outputs take their `constants` (d,)."""
         width, switches = len(rows.scale), regression.switches
         squares_down, squares_up = _as_squares(rows, regression)
         linear_down, linear_up = _low_rank(rows, regression, error)
@@ -73,13 +71,17 @@ class Residual(Mapping, kind="residual"):
         up[constant] += torch.where(rows.pinned, constants, rows.limit) * replaced
         up[constant + 1 :, switches.outputs] = torch.diag(switches.units * rows.scale[switches.outputs])
         return cls(
-            gain=(1 + trust * slope)[None],
+            gain=(1 + slope)[None],
             down=down,
             bias=(bias - rows.centre @ down)[None],
-            up=up * trust,
+            up=up,
             squares=len(squares_up),
             switches=len(switches.outputs),
         )
+
+    def scaled(self, share: Tensor) -> Self:
+        """The mapping that makes only this `share` (d,) of the change to each output."""
+        return replace(self, gain=1 + share * (self.gain - 1), up=self.up * share)
 
 
 def _as_squares(rows: Rows, regression: Regression) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """One fit of the residual: selected outputs, their products, switches, and every prediction and input, weighted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from calibrant_models.surrogate.paired.switches import Switches, fit_switches
 
 MAX_LINEAR = 1536
 MAX_QUADRATIC = 7
+# Fewer rows than this fit any slope exactly and cannot test it, so they get an offset alone.
+FEWEST_FOR_SLOPES = 4
 # Prior variances of the blocks: selected outputs, all values, products of selected outputs, switches.
 PRIORS = ((1.0, 3e-4, 1e-5, 1.0), (1.0, 1e-3, 1e-3, 1.0), (1.0, 1.0, 0.03, 1.0))
 SELECTED, LINEAR, QUADRATIC, SWITCHED = range(4)
@@ -47,6 +49,8 @@ class Regression:
 
 
 def fit_regression(rows: Rows) -> Regression:
+    if len(rows) < FEWEST_FOR_SLOPES:
+        rows = replace(rows, values=torch.zeros_like(rows.values), drivers=[])
     picks, unexplained = select(rows.predictions, rows.residuals, rows.drivers)
     selected = torch.tensor(picks, dtype=torch.long, device=unexplained.device)
     switches = fit_switches(rows, unexplained)

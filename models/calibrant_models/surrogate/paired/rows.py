@@ -20,7 +20,7 @@ class Rows:
 
     `residuals` (m, d) are r = (y − g(x))/scale. For outputs that `saturate`, `depths` (m, d) are (y − limit)/scale,
     exactly 0 at the limit. `drivers` are the outputs that the shift pinned, whose lost signal went elsewhere.
-    `usual_error` (d,) is the mean square residual on source rows.
+    `usual_misses` (n, d) are the residuals on some source rows, and `usual_error` (d,) is their mean square.
     `influence` (p, d) is the square of the source's sensitivity.
     """
 
@@ -35,6 +35,7 @@ class Rows:
     saturate: Tensor
     limit: Tensor
     depths: Tensor
+    usual_misses: Tensor
     usual_error: Tensor
     influence: Tensor | None
 
@@ -69,6 +70,7 @@ class Rows:
             saturate=(torch.maximum(limits.share, source_limits.share) >= SWITCH_SHARE) & one_sided & ~constant,
             limit=limit,
             depths=depths,
+            usual_misses=usual,
             usual_error=torch.linalg.vecdot(usual, usual, dim=0) / len(usual),
             influence=None if source.sensitivity is None else source.sensitivity.square(),
         )

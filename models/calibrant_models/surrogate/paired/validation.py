@@ -1,4 +1,4 @@
-"""What rows held out of a fit, selection included, say about it: its errors, and how far to trust it."""
+"""The errors of a fit, selection included, on rows that were held out of it."""
 
 from dataclasses import dataclass
 
@@ -9,8 +9,6 @@ from calibrant_models.surrogate.paired.regression import Regression, fit_regress
 from calibrant_models.surrogate.paired.rows import Rows
 
 FEW_ROWS = 16
-# An error this small, in source standard deviations, is no evidence of a shift.
-NEGLIGIBLE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -49,22 +47,3 @@ def cross_validate(rows: Rows) -> Validation:
 
 def _folds(count: int) -> int:
     return min(count, 8) if count < FEW_ROWS else 4 if count < 2 * FEW_ROWS else 3 if count <= 128 else 2
-
-
-def trust(rows: Rows, residuals: Tensor, misses: Tensor) -> Tensor:
-    """The share (d,) of the correction to serve, from 0 to 1: roughly the probability that it beats the source model.
-
-    The evidence is a tempered log likelihood ratio on held-out rows, mostly of all outputs together. The prior is for
-    the correction if the model errs clearly more here than on its source data, and against it otherwise.
-    """
-    count = len(residuals)
-    before, after = residuals.square().mean(0) + 1e-300, misses.square().mean(0) + 1e-300
-    # By chance alone, a handful of rows can err more than usual, and agree closely with one another.
-    ordinary = ((2 + 32 / count**2) * (rows.usual_error + NEGLIGIBLE**2).sum() / before.sum()).clamp_max(1)
-    most = min(count / 4, 5) * (1 - ordinary * min(4 / count, 1))
-    own = (before / after).log().clamp_min(-5).minimum(most)
-    together = (before.sum() / after.sum()).log().clamp_min(-5).minimum(most)
-    odds = count * (0.05 * own + 0.25 * together) + 2 - 4 * ordinary
-    # What a few rows explain only in part, they overstate.
-    caution = 1 - min(3 / count, 1) * (after / before).clamp_max(1)
-    return (1.1 * odds.sigmoid() - 0.05).clamp(0, 1) * caution
