@@ -3,6 +3,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 from calibrant_models.forecast.dynamics import Starts
 from calibrant_models.forecast.smoothing import Chain
@@ -41,6 +42,22 @@ def test_long_rollouts_keep_the_attractor(noise):
     assert 0.25 < np.mean(rows[:, 0] > 0) < 0.75
     assert len(np.unique(rows.round(6), axis=0)) == len(rows)
     assert 0.8 < np.mean((answer.lower[0, -3000:] <= truth) & (truth <= answer.upper[0, -3000:])) < 0.98
+
+
+@pytest.mark.parametrize("method", ["dynabase", "analogues"])
+def test_retrieval_does_not_end_in_a_cycle(method):
+    rows = forecast(calibrate(lorenz()[:600], method=method), 6000).outputs[0, :, 0]
+    repeats = np.abs(sliding_window_view(rows[:-10], 1500) - rows[-1500:]).max(1)
+    assert repeats.min() > 0.5
+    assert np.abs(rows).max() < 4
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_chaos_that_is_soon_lost_neither_settles_at_its_mean_nor_blows_up(channels):
+    rows = noisy(lorenz(16_000)[::8, :channels], 0.1)
+    outputs = forecast(calibrate(rows), 3000).outputs[0]
+    assert outputs[-1000:].std(0).min() > 0.6
+    assert np.abs(outputs).max() < 5
 
 
 def test_a_start_far_from_the_attractor_is_flagged_and_brought_back():

@@ -14,7 +14,7 @@ from calibrant_models.arrays import Array, namespace
 from calibrant_models.forecast.backtest import Backtest, Candidate
 from calibrant_models.forecast.dynamics import Dynamics, Starts
 from calibrant_models.forecast.indexing import beside, like
-from calibrant_models.forecast.neighbours import Library, barred_scores
+from calibrant_models.forecast.neighbours import Library, barred_scores, nudged
 
 _ROWS = 8192
 _WINDOW_VALUES = 256
@@ -72,9 +72,11 @@ class Analogues(Dynamics, kind="forecast_analogues"):
         # Equal windows are common in counts. The nudge picks the latest of them, whatever the rounding.
         barred = barred - 1e-10 * xp.arange(len(self.ends), **like(levels))
         recent, blocks = starts.states[..., -self.lags :, :], []
-        for _ in range(0, starts.steps, self.stride):
+        for step in range(0, starts.steps, self.stride):
             points, level = self._describe(recent)
-            found = _smallest(library.scores(points) + barred, self.count)
+            found = _smallest(
+                library.scores(nudged(points, step) if step % 32 < self.stride else points) + barred, self.count
+            )
             futures = self.states[self.ends[found][..., None] + ahead] - levels[found]
             blocks.append(_median(futures) + level)
             recent = xp.broadcast_to(recent, (*blocks[-1].shape[:-2], *recent.shape[-2:]))

@@ -7,6 +7,7 @@ import numpy as np
 from calibrant_models.arrays import Array, Floats, namespace
 from calibrant_models.forecast.backtest import Backtest, Candidate, mean_loss
 from calibrant_models.forecast.dynamics import Dynamics, Starts, roll_confined
+from calibrant_models.forecast.long_run import choose_lead
 from calibrant_models.parts import Part
 
 _POOL = 16
@@ -72,7 +73,7 @@ def choose_shares(backtest: Backtest, candidates: list[Candidate]) -> list[tuple
         for candidate, share in zip(pool, shares, strict=True)
         if share
     }
-    lead = _lead(backtest, candidates)
+    lead = choose_lead(backtest, candidates)
     return [chosen.pop(id(lead), (lead, 0.0)), *chosen.values()]
 
 
@@ -83,12 +84,3 @@ def _greedy_shares(backtest: Backtest, pool: list[Candidate]) -> Floats:
         picks.append(int(mean_loss(backtest.log_errors((total + forecasts) / (len(picks) + 1))).argmin()))
         total = total + forecasts[picks[-1]]
     return np.bincount(picks, minlength=len(pool)) / _PICKS
-
-
-def _lead(backtest: Backtest, candidates: list[Candidate]) -> Candidate:
-    """The best, after handicaps for what a back-test is too short to show.
-
-    Retrieval ends in a cycle, and only an autoregression carries a trend beyond the context.
-    """
-    handicaps = {"dynabase": 0.7, "analogues": 0.7, "kernel": 0.3 * backtest.context.drifts}
-    return min(candidates, key=lambda candidate: candidate.loss + handicaps.get(candidate.model.method, 0))

@@ -19,7 +19,7 @@ from calibrant_models.forecast.backtest import Backtest, Candidate
 from calibrant_models.forecast.context import Context
 from calibrant_models.forecast.dynamics import OneStep, Starts, Step
 from calibrant_models.forecast.indexing import Indices, beside, evenly, host
-from calibrant_models.forecast.neighbours import TREE_WIDTH, Library, barred_scores
+from calibrant_models.forecast.neighbours import TREE_WIDTH, Library, barred_scores, nudged
 
 _LIBRARY_VALUES = 2**25
 _DELAY_VALUES = 2**18  # windows are too wide for a tree, so a long context's are thinned
@@ -31,13 +31,15 @@ _TRIAL_TRANSITIONS = 256
 class Dynabase(OneStep, kind="forecast_dynabase"):
     """`weights` is [[α, β]]. The library is the windows of `rows` that close at `ends`, times `metric`.
 
-    `held_out`, in a back-test, is the range of rows that each fold may not retrieve.
+    `held_out`, in a back-test, is the range of rows that each fold may not retrieve. A `restless` model now and then
+    looks a little aside for its neighbour, which the formula alone never does.
     """
 
     rows: Array
     ends: Array
     metric: Array
     held_out: Array | None = None
+    restless: bool = False
 
     @property
     def method(self) -> str:
@@ -67,8 +69,8 @@ class Dynabase(OneStep, kind="forecast_dynabase"):
         stay = 1 - alpha - beta
         barred = None if self.held_out is None else barred_scores(ends, ends, self.held_out)
 
-        def step(windows: Array, _: int) -> Array:
-            queries = windows * metric
+        def step(windows: Array, number: int) -> Array:
+            queries = (nudged(windows, number) if self.restless and number % 32 == 0 else windows) * metric
             found = ends[library.nearest(queries) if barred is None else (library.scores(queries) + barred).argmin(-1)]
             return stay * windows[..., newest] + alpha * states[found] + beta * states[found + 1]
 
@@ -77,13 +79,17 @@ class Dynabase(OneStep, kind="forecast_dynabase"):
 
 @dataclass(frozen=True)
 class Setting:
-    """The options of one fit. Without a `ridge`, λ is just large enough to make the solution unique."""
+    """The options of one fit. Without a `ridge`, λ is just large enough to make the solution unique.
+
+    A `restless` fit departs from the formula where a long rollout would blow up or cycle.
+    """
 
     delays: int
     exclusion: int
     convex: bool
     ridge: float | None
     standardize: bool
+    restless: bool = False
 
 
 def build_model(context: Context, delays: int, standardize: bool, values: int = _LIBRARY_VALUES) -> Dynabase:
@@ -122,7 +128,12 @@ def fit_coefficients(context: Context, model: Dynabase, setting: Setting, limit:
     ridge = 1e-12 * np.trace(products) + 1e-300 if setting.ridge is None else setting.ridge
     gram, moments = products[:2, :2] + ridge * np.eye(2), products[:2, 2]
     free = np.linalg.lstsq(gram, moments, rcond=1e-15)[0].astype(float)
-    return (solve_convex(gram, moments, free) if setting.convex else free), len(own)
+    if setting.convex:
+        return solve_convex(gram, moments, free), len(own)
+    # Each step multiplies the offset from the neighbour by 1 − α − β.
+    if setting.restless and abs(1 - free.sum()) > 1:
+        free[0] = 1 - free[1] - 0.9 * np.sign(1 - free.sum())
+    return free, len(own)
 
 
 def solve_convex(gram: Floats, moments: Floats, free: Floats) -> Floats:
@@ -147,7 +158,7 @@ def try_settings(backtest: Backtest, settings: list[Setting]) -> dict[Setting, C
         fits = {setting: fit_coefficients(context, model, setting, _TRIAL_TRANSITIONS) for setting in group}
         for setting, fit in fits.items():
             if fit is not None:
-                results[setting] = _score(backtest, model, fit[0])
+                results[setting] = _score(backtest, replace(model, restless=setting.restless), fit[0])
     return results
 
 
@@ -163,7 +174,8 @@ def fit_setting(backtest: Backtest, setting: Setting) -> tuple[Candidate, int]:
             "too_few_rows", f"no state has a neighbour over {setting.exclusion} steps away; {remedy}"
         )
     candidate = _score(backtest, build_model(context, setting.delays, setting.standardize, _BACKTEST_VALUES), fit[0])
-    return replace(candidate, model=replace(model, weights=beside(fit[0][None], model.rows))), fit[1]
+    model = replace(model, weights=beside(fit[0][None], model.rows), restless=setting.restless)
+    return replace(candidate, model=model), fit[1]
 
 
 def _score(backtest: Backtest, model: Dynabase, coefficients: Floats) -> Candidate:

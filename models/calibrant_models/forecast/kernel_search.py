@@ -9,6 +9,7 @@ from calibrant_models.forecast.backtest import Backtest, Candidate
 from calibrant_models.forecast.context import Context
 from calibrant_models.forecast.indexing import host
 from calibrant_models.forecast.kernel import Kernel, Shape, try_kernel
+from calibrant_models.forecast.long_run import never_rests
 from calibrant_models.forecast.warping import try_warped
 
 MIN_TRANSITIONS = 24
@@ -31,7 +32,7 @@ def search_kernels(backtest: Backtest) -> list[Candidate]:
     The others are not: for a random series, settling at the mean is the right forecast.
     """
     candidates = _search(backtest)
-    if not _never_rests(backtest.context):
+    if not never_rests(backtest.context):
         return candidates
     return [
         replace(one, model=replace(one.model, restless=True))
@@ -39,13 +40,6 @@ def search_kernels(backtest: Backtest) -> list[Candidate]:
         else one
         for one in candidates
     ]
-
-
-def _never_rests(context: Context) -> bool:
-    """Whether the context, which no inputs drive, still swings widely at its end and hardly ever pauses."""
-    steps = context.states[-1024:].diff(dim=0).abs().amax(1)
-    lively = len(steps) >= 256 and context.states[-256:].std(0).mean() > 0.3 and steps.quantile(0.02) > 1e-3
-    return bool(lively and not context.inputs)
 
 
 def _search(backtest: Backtest) -> list[Candidate]:

@@ -47,7 +47,7 @@ def fit_auto(samples: ForecastSamples, options: ForecastOptions) -> Fit[Forecast
     if len(backtest.context.transitions(1)) < MIN_TRANSITIONS:
         return assemble(backtest, candidates + search_long(backtest), options.horizon)
     delays = min(4 if backtest.context.channels == 1 else 1, backtest.past)
-    setting = dynabase.Setting(delays, exclusion=4, convex=False, ridge=None, standardize=True)
+    setting = dynabase.Setting(delays, exclusion=4, convex=False, ridge=None, standardize=True, restless=True)
     retrieval = dynabase.try_settings(backtest, [setting])[setting]
     candidates += [*search_kernels(backtest), retrieval]
     if not is_settled(best(candidates)):
@@ -112,7 +112,8 @@ def _settings(backtest: Backtest, options: DynabaseOptions) -> list[dynabase.Set
         sorted({0, min(8, len(context.rows) // 8)}) if options.exclusion is None else [options.exclusion],
         [False, True] if options.convex is None else [options.convex],
     )
-    return [dynabase.Setting(*choice, options.ridge, options.standardize) for choice in choices]
+    restless = options.convex is None
+    return [dynabase.Setting(*choice, options.ridge, options.standardize, restless) for choice in choices]
 
 
 def _coefficients(candidate: Candidate) -> dict[str, float]:

@@ -11,6 +11,7 @@ from calibrant_models.forecast.indexing import Indices, beside, host
 TREE_WIDTH = 8
 _TREE_POINTS = 8192
 _TREE_CROWD = 128  # the most points that a tree search may have to pass over, whether equal or excluded
+_CALM_STEPS = 512
 FAR = 1e100  # a score that bars a point
 
 
@@ -76,6 +77,13 @@ class Library:
         # Equal points share a leaf, which every search near them would scan.
         repeats = np.unique(self.points @ np.sqrt(np.arange(2, width + 2)), return_counts=True)[1]
         return KDTree(self.points, balanced_tree=False) if repeats.max() <= _TREE_CROWD else None
+
+
+def nudged(queries: Array, step: int) -> Array:
+    """`queries`, moved a little once a rollout is long. Retrieval has finitely many states, so it would cycle."""
+    if step < _CALM_STEPS:
+        return queries
+    return queries + beside(np.random.default_rng(step).normal(0, 0.15, queries.shape[-1]), queries)
 
 
 def barred_scores(first: Array, last: Array, held_out: Array) -> Array:
