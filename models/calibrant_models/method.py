@@ -58,7 +58,7 @@ class Fit(Generic[CalibrationT]):
 
 @dataclass(frozen=True)
 class Method(Generic[SamplesT, CalibrationT]):
-    """`fit(samples, options)` is deterministic, works in float64 on the samples' device and raises InvalidInputError."""
+    """`fit(samples, options)` is deterministic and float64, on the samples' device. It raises InvalidInputError."""
 
     fit: Callable[[SamplesT, Any], Fit[CalibrationT]]
     options: type[Options]
