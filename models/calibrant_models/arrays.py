@@ -25,4 +25,4 @@ def place(array: Array, device: torch.device | None) -> Array:
     """`array` as a tensor on `device`, or as a NumPy array where `device` is None."""
     if isinstance(array, torch.Tensor):
         return array.numpy(force=True) if device is None else array.to(device)
-    return array if device is None else torch.from_numpy(np.require(array, requirements="CW")).to(device)
+    return array if device is None else torch.from_numpy(np.require(array, requirements=("C", "W"))).to(device)

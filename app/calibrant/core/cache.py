@@ -13,13 +13,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from calibrant.core.link import StoreLink
 from calibrant.monitoring import Monitor
 from calibrant.records import Fitted, decode_fitted
 from calibrant.settings import Settings
 from calibrant_store import Key, NotFoundError, StoreUnavailableError
+
+T = TypeVar("T")
 
 LEASE = 0.1
 # One read renews the leases of this many recently used domains, so busy ones do not each cost a read.
@@ -92,20 +94,18 @@ class DomainCache:
     async def _load_since(self, slot: Slot, arrived: float) -> Lease:
         self._monitor.cache(False)
         load = partial(self._load, slot)
-        lease: Lease
         if slot in self._reads:
             # That read began before this request, so it may be too old, or have missed a first write. The next cannot.
             with suppress(NotFoundError):
                 lease = await self._shared(slot, load)
                 if lease.expires > arrived:
                     return lease
-        lease = await self._shared(slot, load)
-        return lease
+        return await self._shared(slot, load)
 
-    async def _shared(self, name: Slot | None, read: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    async def _shared(self, name: Slot | None, read: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Join the read of that name that is under way, or start it."""
 
-        async def run() -> Any:
+        async def run() -> T:
             try:
                 return await read()
             finally:
@@ -113,7 +113,8 @@ class DomainCache:
 
         if name not in self._reads:
             self._reads[name] = asyncio.create_task(run())
-        return await asyncio.shield(self._reads[name])
+        result: T = await asyncio.shield(self._reads[name])
+        return result
 
     async def _load(self, slot: Slot) -> Lease:
         key, version = slot
