@@ -103,6 +103,13 @@ def spectral_distance(truth, rollout):
     return float(np.sqrt(1 - np.sqrt(p / p.sum(0) * q / q.sum(0)).sum(0).clip(max=1)).mean())
 
 
+def is_cyclic(rollout):
+    """Whether the last 1,000 rows repeat, to rounding, the rows some fixed number of steps before them."""
+    tail, earlier = rollout[-1000:], rollout[:-1]
+    ends = np.flatnonzero(np.abs(earlier - tail[-1]).max(1) < 1e-9) + 1
+    return any(np.abs(rollout[end - len(tail) : end] - tail).max() < 1e-9 for end in ends[ends >= len(tail)])
+
+
 def long_rollouts(trajectories, path):
     columns = "State KL", "Spectral Hellinger", "Blown up", "Collapsed", "Exact cycles"
     print_header("10,000 steps against the true continuation (medians)", "Forecast", *columns)
@@ -117,7 +124,7 @@ def long_rollouts(trajectories, path):
             faults = (
                 np.abs(rollout).max() > 3 * np.abs(truth).max(),
                 tail.std(0).mean() < 0.1,
-                len(np.unique(tail, axis=0)) < len(tail),
+                is_cyclic(rollout),
             )
             scores.append((state_divergence(future, rollout), spectral_distance(future, rollout), *faults))
             if seed < len(axes[0]):

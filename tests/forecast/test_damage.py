@@ -62,8 +62,9 @@ def test_spikes_are_found_wherever_they_fall(rows):
         noisy(np.r_[np.zeros(500), 3.0], 0.01),
         noisy(np.zeros(2000), 1.0),
         lorenz()[::3],
+        1.0 * np.random.default_rng(0).poisson(0.03, 2000),
     ],
-    ids=["ecg", "ecg with one-row peaks", "pulses", "square", "sawtooth", "a jump at the end", "noise", "coarse chaos"],
+    ids=["ecg", "one-row ecg", "pulses", "square", "sawtooth", "last jump", "noise", "coarse chaos", "rare counts"],
 )
 def test_real_sharp_features_survive(series):
     np.testing.assert_array_equal(repaired(series).values.ravel(), series.ravel())
@@ -103,6 +104,14 @@ def test_a_gap_at_the_end_is_forecast_across_and_widens_the_bands(gap):
     answer, whole = forecast(fit, 8, level=0.9), forecast(fit, 8, history=SEEN[None, :1000], level=0.9)
     assert rmse(answer.outputs, lorenz()[1000:1008]) < 0.05
     assert np.mean(answer.upper - answer.outputs) > np.mean(whole.upper - whole.outputs)
+
+
+def test_a_dead_channel_leaves_the_others_bands_narrow():
+    rows = noisy(np.zeros((900, 2)), 1.0).cumsum(0)
+    rows[500:, 1] = np.nan
+    answer = forecast(calibrate(rows, horizon=4), 1, level=0.9)
+    alive, dead = (answer.upper - answer.outputs)[0, 0]
+    assert alive < 6 < 25 < dead
 
 
 def test_a_long_gap_just_before_the_end_does_not_mislead_the_forecast():

@@ -84,6 +84,11 @@ def test_random_walks_are_covered_and_claim_no_skill():
     assert sum(fit.diagnostics.skill_steps > 0 for fit in fits) <= 3
 
 
+def test_the_bands_of_rare_counts_hold_zero():
+    answer = forecast(calibrate(np.random.default_rng(0).poisson(0.03, (600, 6)), horizon=8), 8, level=0.9)
+    assert np.mean((answer.lower < 0) & (answer.upper > 0)) > 0.9
+
+
 def test_exponential_growth_carries_on():
     np.testing.assert_allclose(forecast(calibrate(2 ** TIME[:22]), 12).outputs[0], 2 ** TIME[22:34], rtol=1e-4)
 

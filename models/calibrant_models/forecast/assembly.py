@@ -58,7 +58,7 @@ def assemble(
         extent=context.states.abs().amax(0),
         misses=np.concatenate(misses),
         bands=Bands.measure(near.errors, far.errors, far.lost, host(context.observed), near.walks(context)),
-        unseen=unseen_rows(context),
+        unseen=unseen_rows(backtest),
     )
     diagnostics = report(**describe_blend(shares, len(candidates)), **describe_backtest(backtest, near, far), **figures)
     return Fit(diagnostics.chosen, forecaster.to(context.rows.device), diagnostics, notices(backtest, diagnostics))

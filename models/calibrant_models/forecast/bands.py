@@ -37,6 +37,9 @@ class Bands(Part, kind="forecast_bands"):
         errors *= 1 + np.maximum(0, 3 * (np.minimum(knots, len(steps))[:, None] + 1) / len(observed) - 0.05)
         # Without noise, error comes from gaps in the context, and the served model has a third more rows than a fold.
         errors[:, : len(steps)] *= np.where(np.median(errors[:, 0], 0) < 1e-3 * np.ptp(observed, axis=0) / 4, 0.75, 1)
+        # A channel that mostly rests at one value would have that value on the very edge of its band.
+        sample = observed[:: len(observed) // 1024 | 1]
+        errors = np.maximum(errors, 2 * np.median(errors, 0) * (np.mean(sample == np.median(sample, 0), 0) > 0.8))
         # In hindsight a random walk seems to trend or to revert, so its band is at least what theory gives.
         least = errors[:, :1] * np.sqrt(knots * (1 + (knots - 1) / len(observed)))[:, None] * walks
         errors = np.maximum(np.sort(errors, 0), np.sort(least, 0)) + 1e-12 * np.ptp(observed, axis=0)
@@ -44,19 +47,18 @@ class Bands(Part, kind="forecast_bands"):
         return cls(knots=knots, errors=errors, lost=np.sort(np.abs(lost), 0), wander=wander, rows=len(observed))
 
     def half_widths(self, level: float, ahead: Floats, widening: float) -> Floats:
-        """(steps, channels), at the rising step numbers `ahead`. `widening` multiplies them, up to the ceiling."""
+        """(steps, channels), at step numbers `ahead` that broadcast to it. `widening` acts up to the ceiling."""
         knots, known, wander = host(self.knots), _quantile(host(self.errors), level), host(self.wander)
-        step, tested = ahead[:, None], np.count_nonzero(ahead <= knots[-1])
-        widths = np.stack([np.interp(ahead, knots, channel) for channel in known.T], 1)
+        step = np.broadcast_to(ahead, (len(ahead), known.shape[1]))
+        tested = np.stack([np.interp(at, knots, channel) for at, channel in zip(step.T, known.T, strict=True)], 1)
         last, middle = known[knots > 0.7 * knots[-1]].mean(0), known[np.searchsorted(knots, knots[-1] / 2)]
         rate = (np.log(last + 1e-300) - np.log(middle + 1e-300)).clip(0) / (knots[-1] / 2)
-        beyond = step[tested:]
-        exponent = np.maximum(rate * (beyond - knots[-1]), 0.5 * np.log(beyond / knots[-1]))
+        exponent = np.maximum(rate * (step - knots[-1]), 0.5 * np.log(step / knots[-1]))
         ceiling = np.maximum(
             _quantile(host(self.lost), level) * np.maximum(1, step / max(self.rows / 4, knots[-1])) ** wander,
             last * np.maximum(1, step / knots[-1]) ** wander,
         )
-        widths[tested:] = np.minimum(last * np.exp(exponent.clip(max=100)), ceiling[tested:])
+        widths = np.where(step > knots[-1], np.minimum(last * np.exp(exponent.clip(max=100)), ceiling), tested)
         return np.asarray(np.clip(widths * widening, widths, np.maximum(widths, ceiling)))
 
 

@@ -23,7 +23,7 @@ def fit_to_start(backtest: Backtest, candidates: list[Candidate]) -> list[Candid
     to a new level, the models that would slide back to the old one are dropped.
     """
     context = backtest.context
-    unbroken = context.before[max(0, len(context.rows) - 1 - unseen_rows(context))]
+    unbroken = context.before[max(0, len(context.rows) - 1 - _last_run(_guessed(context).any(1)))]
     usable = [
         one
         for one in candidates
@@ -34,9 +34,11 @@ def fit_to_start(backtest: Backtest, candidates: list[Candidate]) -> list[Candid
     return usable or [min(candidates, key=lambda one: one.model.window)]
 
 
-def unseen_rows(context: Context) -> int:
-    """The rows at the end since every channel was last seen."""
-    return _last_run(_guessed(context).any(1))
+def unseen_rows(backtest: Backtest) -> tuple[int, ...]:
+    """For each of the user's channels, the rows since it was seen. Another's gap counts too, up to the horizon."""
+    context = backtest.context
+    shared = min(_last_run(_guessed(context).any(1)), backtest.horizon)
+    return tuple(max(_last_run(channel), shared) for channel in context.repair.guessed.T)
 
 
 def recent_rows(context: Context, blend: Blend) -> Tensor:

@@ -31,7 +31,7 @@ class BlendForecaster(Forecaster, kind="forecast"):
 
     `recent` is the end of the context as the models see it, `last` its last row before scaling, and `clock` that row's
     number. `extent` is each state's largest magnitude. `misses`, (origins, steps, d), are back-test errors.
-    The context's last `unseen` rows were themselves forecast, so errors have grown for that long already.
+    Each channel's last `unseen` rows were themselves forecast, so its errors have grown for that long already.
     """
 
     choices: tuple[Choice, ...]
@@ -44,7 +44,7 @@ class BlendForecaster(Forecaster, kind="forecast"):
     extent: Array
     misses: Array
     bands: Bands
-    unseen: int = 0
+    unseen: tuple[int, ...] = (0,)
 
     def parameters(self) -> dict[str, Array]:
         blend = self.choices[0].blend
@@ -64,7 +64,7 @@ class BlendForecaster(Forecaster, kind="forecast"):
         outputs = decode(self.scaling.restore(states, last), query.codec)
         forecast = Forecast(outputs, warnings=self._notices(query, choice, starts))
         if query.level is not None:
-            ahead = np.arange(1.0, query.steps + 1) + (self.unseen if query.history is None else 0)
+            ahead = np.arange(1.0, query.steps + 1)[:, None] + (self.unseen if query.history is None else 0)
             widths = beside(self.bands.half_widths(query.level, ahead, choice.widening), outputs)
             forecast = replace(forecast, lower=outputs - widths, upper=outputs + widths)
         if query.paths:

@@ -15,6 +15,8 @@ _ROUNDS = 4
 
 def find_spikes(signal: Floats, whole: Mask, gaps: Mask, after: Indices) -> Mask:
     """Mark the spikes of a standardised channel whose `gaps` are filled. `after` counts the rows that follow each."""
+    if _is_intermittent(signal):
+        return np.zeros_like(gaps)
     median = median_filter(signal, 5, mode="mirror")
     threshold = np.maximum(_steepest(median, 7), max(_LEAST, 4 * _ordinary(np.abs(np.diff(signal)))))
     suspects, smooth, model = _remove_suspects(signal, whole, gaps, (np.abs(signal - median) > threshold) & ~gaps)
@@ -87,6 +89,12 @@ def _is_narrow(heights: Floats) -> Mask:
     """Whether a value is outside every run of three whose heights are all comparable with its own."""
     lowest = -maximum_filter1d(-heights, 3, mode="constant")
     return np.asarray(maximum_filter1d(lowest, 3) < 0.2 * heights)
+
+
+def _is_intermittent(signal: Floats) -> bool:
+    """Whether the channel mostly rests at one value and leaves it several times, as sales or rainfall do."""
+    resting = signal == _quantile(signal, 0.5)
+    return bool(resting.mean() > 0.5 and np.count_nonzero(resting[:-1] & ~resting[1:]) >= 4)
 
 
 def _is_rhythm(rows: Indices, signal: Floats, smooth: Floats) -> bool:
