@@ -117,7 +117,7 @@ def test_bounds_cover_at_their_level_alone_and_together(count):
         alone.append(calibrated.covers(fresh.inputs, fresh.outputs)[:, np.ptp(fresh.outputs, 0) > 0].mean())
         together.append(calibrated.covers(fresh.inputs, fresh.outputs, joint=True).all(1).mean())
     assert 0.86 < np.mean(alone) < 0.96
-    assert 0.82 < np.mean(together) < 0.99
+    assert 0.87 < np.mean(together) < 0.99
 
 
 def test_bounds_widen_with_the_level_and_warn_past_what_the_rows_support():
@@ -172,3 +172,39 @@ def test_rare_large_errors_in_an_unchanged_domain_do_no_harm():
     frozen = rms((plain.model(fresh) - solve(fresh)) / hosted.scale)
     errors = [hosted.calibrate(solve(x), x).error(fresh, solve(fresh)) for x in random.normal(size=(25, 16, 6))]
     assert max(errors) < 1.1 * frozen
+
+
+def test_flow_on_an_open_line_names_its_row_even_where_the_model_is_poor():
+    cases, grid, random = grid_cases((6,)), grid_system(), np.random.default_rng(0)
+    noise = 0.7 * grid.scale * grid.source.varying.numpy() * random.normal(size=grid.outputs.shape)
+    hosted = Hosted(grid.model, grid.inputs, grid.outputs + noise)
+    outputs = cases.outputs[:32] + noise[:32] * (np.arange(101) != flow_column(6))
+    outputs[9] = grid_cases().outputs[9] + noise[9]
+    diagnostics = hosted.calibrate(outputs, cases.inputs[:32]).diagnostics
+    assert (diagnostics.ignored_rows, diagnostics.pinned_outputs) == ([9], [flow_column(6)])
+
+
+def test_rows_that_share_a_rare_switch_are_not_trimmed():
+    plain, inputs = linear_system(), np.random.default_rng(1).normal(size=(32, 6))
+    hosted = Hosted(lambda x: np.c_[plain.model(x), np.ones(len(x))], plain.inputs)
+    sag = np.maximum(0, inputs[:, 0] - np.sort(inputs[:, 0])[-4])
+    outputs = hosted.model(inputs) + np.outer(sag, [5, 4, 3, 2, -0.1])
+    assert hosted.calibrate(outputs, inputs).diagnostics.ignored_rows == []
+
+
+def test_joint_bounds_allow_for_rounding_in_an_output_held_at_a_limit():
+    plain, inputs = linear_system(), np.random.default_rng(1).normal(size=(300, 6))
+    hosted = Hosted(lambda x: np.c_[plain.model(x), np.ones(len(x))], plain.inputs)
+    outputs = hosted.model(inputs) + np.c_[np.sin(3 * inputs[:, :4]), np.zeros(300)]
+    outputs[40::2, 4] += 2e-16
+    assert hosted.calibrate(outputs[:40], inputs[:40]).covers(inputs, outputs, joint=True)[:, 4].all()
+
+
+def test_joint_bounds_reach_their_level_with_eight_rows():
+    together = []
+    for line in (6, 14, 19, 22, 28, 35):
+        cases, fresh = grid_cases((line,)), grid_cases((line,), seed=2)
+        for rows in np.arange(40).reshape(5, 8):
+            calibrated = grid_system().calibrate(cases.outputs[rows], cases.inputs[rows])
+            together.append(calibrated.covers(fresh.inputs, fresh.outputs, joint=True).all(1).mean())
+    assert 0.87 < np.mean(together) < 0.98

@@ -22,6 +22,11 @@ class Limits:
     value: Tensor
     share: Tensor
 
+    @property
+    def reached(self) -> Tensor:
+        """Which outputs sit at their limit in more than a stray row."""
+        return self.share > 0.01
+
     @classmethod
     def of(cls, rows: Tensor, scale: Tensor) -> Self:
         low, high = rows.amin(0), rows.amax(0)
@@ -48,7 +53,7 @@ def pinned_outputs(samples: SurrogateSamples, constant: Tensor, source_limits: L
     rows than would tie by chance. An output that never varied anywhere is pinned as well.
     """
     source, count = samples.source, len(samples.outputs)
-    saturates = source_limits.share > 0.01
+    saturates = source_limits.reached
     if samples.predictions is not None:
         expected = samples.predictions.std(0) / source.scale
         unexpected = expected > torch.where(saturates, 0.5, 0.1)

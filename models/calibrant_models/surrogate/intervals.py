@@ -38,6 +38,8 @@ class Intervals(Part, kind="intervals"):
         # The maximum bounds the score of an output that erred in one row only.
         others = torch.maximum(total - squares, 1e-4 * total).clamp_min(torch.finfo(errors.dtype).tiny)
         worst = (squares / others).amax(1).mul(count - 1).sqrt()
+        # Held-out rows share their fits and their spreads, so few of them understate the worst score of a new row.
+        margin *= 1 + 2 / count
         return cls(
             ranks=ranks,
             widths=errors.abs().T.contiguous().sort().values[:, index].T.contiguous(),

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from calibrant_models.method import Fit, Notice, Options
 from calibrant_models.surrogate.affine import Unchanged
@@ -66,11 +67,19 @@ def _fit(samples: SurrogateSamples, rows: Rows, validation: Validation) -> Fit[C
             **figures,
         }
     )
-    # Joint bounds rest on each row's worst output, which gains less from more rows than the typical one does.
-    intervals = Intervals.measure(errors, rows.usual_error.sqrt() * rows.scale * ~rows.pinned, 1 / gain)
     region = Region.around(inputs, samples.source, "the calibration's inputs")
-    correction = Correction(mapping=mapping, region=region, intervals=intervals)
+    correction = Correction(mapping=mapping, region=region, intervals=_intervals(rows, errors, outputs, gain))
     return Fit("residual", correction, diagnostics, held_out=outputs - errors)
+
+
+def _intervals(rows: Rows, errors: Tensor, outputs: Tensor, gain: float) -> Intervals:
+    # A solver holds an output at its limit only to within rounding, which bounds of no width would miss.
+    errors = errors.abs().maximum(1e-12 * outputs.abs())
+    # A few rows can understate one output's spread, so the typical output's and the source's are added to it.
+    typical = (errors / rows.scale).square().mean(0).masked_fill(~rows.source.varying, torch.nan).nanmedian()
+    floor = (rows.usual_error + typical.nan_to_num() * rows.source.varying).sqrt() * rows.scale * ~rows.pinned
+    # Joint bounds rest on each row's worst output, which gains less from more rows than the typical one does.
+    return Intervals.measure(errors, floor, 1 / gain)
 
 
 def _reason(served: bool, figures: dict[str, object]) -> str:

@@ -11,12 +11,15 @@ FEWEST_ROWS = 8
 GAP = 7.0
 # In source standard deviations: a row that is missed by less is never bad.
 LEAST_ERROR = 1e-3
+# In source standard deviations: an output that merely saturates does not jump this far from its limit.
+FAR = 1.5
 
 
 def bad_rows(rows: Rows, misses: Tensor) -> list[int]:
     """Rows that a fit to the others misses by a clear gap, and by more than the model missed any source row.
 
     Heavy tails thin out gradually and leave no gap. The suspects are the rows with the largest held-out `misses`.
+    One that breaks a constant of this domain needs no gap.
     """
     count = len(rows)
     if count < FEWEST_ROWS:
@@ -32,14 +35,28 @@ def bad_rows(rows: Rows, misses: Tensor) -> list[int]:
     suspects, trusted = order[: count // 8 + 1], order[count // 8 + 1 :]
     regression = fit_regression(rows.take(trusted))
     sizes, order = (_sizes(regression.misses(rows.take(suspects)), rows) / allowance[suspects]).sort(descending=True)
-    gaps = sizes[:, :-1] > GAP * sizes[:, 1:].clamp_min(_sizes(regression.ridge.error.sqrt()[None], rows))
-    if not gaps.any():
-        return []
-    source = rows.source
-    worst_in_source = _sizes((source.sample_outputs - source.sample_predictions) / rows.scale, rows).amax(1, True)
-    gaps &= sizes[:, :-1] > (3 * worst_in_source).clamp_min(LEAST_ERROR)
-    above_a_gap = gaps.flip(1).cumsum(1).flip(1) > 0
-    return sorted(set(suspects[order[:, :-1][above_a_gap]].tolist()))
+    ranked, sizes, following = suspects[order[:, :-1]], sizes[:, :-1], sizes[:, 1:]
+    gaps = sizes > GAP * following.clamp_min(_sizes(regression.ridge.error.sqrt()[None], rows))
+    if gaps.any():
+        source = rows.source
+        worst_in_source = _sizes((source.sample_outputs - source.sample_predictions) / rows.scale, rows).amax(1, True)
+        gaps &= sizes > (3 * worst_in_source).clamp_min(LEAST_ERROR)
+    above_a_gap = ranked[gaps.flip(1).cumsum(1).flip(1) > 0].unique()
+    bad = above_a_gap[~_share_a_switch(rows, above_a_gap)], suspects[_break_a_constant(rows, suspects)]
+    return torch.cat(bad).unique().tolist()
+
+
+def _break_a_constant(rows: Rows, suspects: Tensor) -> Tensor:
+    """Which suspects are far from a value that the shift gave to all but a few rows, as with flow on an open line."""
+    constant = ((rows.depths != 0).sum(0) < len(suspects)) & ~rows.saturate_in_source
+    return ((rows.depths[suspects].abs() > FAR) & constant).any(1)
+
+
+def _share_a_switch(rows: Rows, suspects: Tensor) -> Tensor:
+    """Which suspects leave one of the source's limits with another, while most rows stay: a regime, not a mistake."""
+    off = rows.depths != 0
+    switches = rows.saturate_in_source & (2 * off.sum(0) < len(rows)) & (off[suspects].sum(0) > 1)
+    return (off[suspects] & switches).any(1)
 
 
 def _sizes(misses: Tensor, rows: Rows) -> Tensor:

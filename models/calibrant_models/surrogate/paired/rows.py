@@ -33,6 +33,7 @@ class Rows:
     pinned: Tensor
     drivers: list[int]
     saturate: Tensor
+    saturate_in_source: Tensor
     limit: Tensor
     depths: Tensor
     usual_misses: Tensor
@@ -68,6 +69,7 @@ class Rows:
             pinned=pinned,
             drivers=(pinned & source.varying).nonzero()[:, 0].tolist(),
             saturate=(torch.maximum(limits.share, source_limits.share) >= SWITCH_SHARE) & one_sided & ~constant,
+            saturate_in_source=source_limits.reached,
             limit=limit,
             depths=depths,
             usual_misses=usual,

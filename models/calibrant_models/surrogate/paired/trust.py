@@ -1,6 +1,5 @@
 """How much of a correction to serve, so that a domain that has not changed is left no worse off."""
 
-import torch
 from torch import Tensor
 
 from calibrant_models.surrogate.contract import Mapping
