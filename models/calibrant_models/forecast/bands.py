@@ -39,7 +39,7 @@ class Bands(Part, kind="forecast_bands"):
         errors[:, : len(steps)] *= np.where(np.median(errors[:, 0], 0) < 1e-3 * np.ptp(observed, axis=0) / 4, 0.75, 1)
         # A channel that mostly rests at one value would have that value on the very edge of its band.
         sample = observed[:: len(observed) // 1024 | 1]
-        errors = np.maximum(errors, 2 * np.median(errors, 0) * (np.mean(sample == np.median(sample, 0), 0) > 0.8))
+        errors = np.maximum(errors, 2 * errors.mean((0, 1)) * (np.mean(sample == np.median(sample, 0), 0) > 0.8))
         # In hindsight a random walk seems to trend or to revert, so its band is at least what theory gives.
         least = errors[:, :1] * np.sqrt(knots * (1 + (knots - 1) / len(observed)))[:, None] * walks
         errors = np.maximum(np.sort(errors, 0), np.sort(least, 0)) + 1e-12 * np.ptp(observed, axis=0)

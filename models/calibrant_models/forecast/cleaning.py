@@ -50,26 +50,20 @@ def repair(values: Floats, lengths: Indices, *, despike: bool) -> Repair:
     starts = np.zeros(len(values), dtype=bool)
     starts[np.cumsum(lengths) - lengths] = True
     columns = np.array(values.T, order="C")
-    changed, spiked = np.zeros_like(starts), np.zeros_like(starts)
-    bridged, trailing = np.zeros(values.shape, dtype=bool), np.zeros(values.shape, dtype=bool)
-    missing = spikes = 0
-    for number, column in enumerate(columns):
-        holes = np.isnan(column)
-        if holes.all():
+    holes = np.isnan(columns)
+    bridged, trailing, spikes = (np.zeros_like(holes) for _ in range(3))
+    for number, (column, missing) in enumerate(zip(columns, holes, strict=True)):
+        if missing.all():
             raise InvalidInputError("empty_channel", f"channel {number} of the trajectory has no values; leave it out")
-        if not (despike or holes.any()):
-            continue
-        long_gaps = _long_gaps(holes)
-        found = _repair_channel(column, holes, long_gaps, starts, despike)
-        changed |= holes | found
-        spiked |= found
-        if holes.any():
-            bridged[:, number], trailing[len(holes) - holes[::-1].argmin() :, number] = long_gaps, True
-        missing, spikes = missing + int(holes.sum()), spikes + int(found.sum())
+        if missing.any():
+            bridged[number], trailing[number, len(missing) - missing[::-1].argmin() :] = _long_gaps(missing), True
+        if despike or missing.any():
+            spikes[number] = _repair_channel(column, missing, bridged[number], starts, despike)
     # Where gaps cover nearly every row, bridged values are all that there is to learn from.
-    bridged &= bridged.any(1).mean() < 0.9
-    before, after = _extents(starts, bridged.any(1))
-    return Repair(columns.T.copy(), changed, bridged | trailing, before, after, missing, spikes, np.flatnonzero(spiked))
+    bridged &= bridged.any(0).mean() < 0.9
+    before, after = _extents(starts, bridged.max(0))
+    changed, guessed, spike_rows = (holes | spikes).max(0), (bridged | trailing).T, np.flatnonzero(spikes.any(0))
+    return Repair(columns.T.copy(), changed, guessed, before, after, int(holes.sum()), int(spikes.sum()), spike_rows)
 
 
 def _long_gaps(holes: Mask) -> Mask:

@@ -23,13 +23,14 @@ def fit_to_start(backtest: Backtest, candidates: list[Candidate]) -> list[Candid
     to a new level, the models that would slide back to the old one are dropped.
     """
     context = backtest.context
-    unbroken = context.before[max(0, len(context.rows) - 1 - _last_run(_guessed(context).any(1)))]
+    unbroken = context.before[max(0, len(context.rows) - 1 - _last_run(_guessed(context)))]
     usable = [
         one
         for one in candidates
         if one.model.window <= (context.last_length if one.model.method == "autoregression" else unbroken)
     ]
-    if len(usable) > 1 and (rows := _rows_on_new_ground(backtest)) > 1:
+    # Two rows could still be a spike.
+    if len(usable) > 1 and (rows := _rows_on_new_ground(backtest)) > 2:
         return _keeping_up(backtest, usable, rows - 1)
     return usable or [min(candidates, key=lambda one: one.model.window)]
 
@@ -37,17 +38,17 @@ def fit_to_start(backtest: Backtest, candidates: list[Candidate]) -> list[Candid
 def unseen_rows(backtest: Backtest) -> tuple[int, ...]:
     """For each of the user's channels, the rows since it was seen. Another's gap counts too, up to the horizon."""
     context = backtest.context
-    shared = min(_last_run(_guessed(context).any(1)), backtest.horizon)
-    return tuple(max(_last_run(channel), shared) for channel in context.repair.guessed.T)
+    shared = min(_last_run(_guessed(context)), backtest.horizon)
+    return tuple(max(_last_run(channel[:, None]), shared) for channel in context.repair.guessed.T)
 
 
 def recent_rows(context: Context, blend: Blend) -> Tensor:
     """The last `blend.window` rows, with the blend's own forecasts in place of the values that were only guessed."""
     guessed, total = _guessed(context), len(context.rows)
-    damaged, start = guessed.any(1), total - context.last_length
-    first = total - blend.window + int(np.append(damaged[-blend.window :], True).argmax())
+    start = total - context.last_length
+    first = total - min(blend.window, total) + int(np.append(guessed[-blend.window :].any(1), True).argmax())
     # A gap that reaches into the window is forecast from where it began.
-    first -= _last_run(damaged[:first]) if first < total else 0
+    first -= _last_run(guessed[:first]) if first < total else 0
     first = max(first, total - _FILLED_ROWS, start + 1)
     times = np.arange(first - blend.window, total).clip(start)
     rows, inputs = place(context.rows[context.tensor(times)], context.device), context.inputs
@@ -65,15 +66,15 @@ def _guessed(context: Context) -> Mask:
     """`Repair.guessed` for the states, (rows, d). A latent rests on every channel of its row."""
     guessed = context.repair.guessed
     if context.codec is None:
-        return guessed[:, host(context.scaling.varying)]
-    return np.broadcast_to(guessed.any(1)[:, None], context.states.shape)
+        return guessed[:, context.scaling.varying.tolist()]
+    return np.broadcast_to(guessed.any(1, keepdims=True), context.states.shape)
 
 
 def _rows_on_new_ground(backtest: Backtest) -> int:
     """The rows at the end that lie over a standard deviation outside the range that the back-test started from."""
     states = host(backtest.context.states)
     tested, last = states[: backtest.origins.max() + 1], states[-backtest.horizon - 1 :]
-    outside = ((last > tested.max(0) + 1) | (last < tested.min(0) - 1)).any(1)
+    outside = (last > tested.max(0) + 1) | (last < tested.min(0) - 1)
     return _last_run(outside) if backtest.context.one_clock else 0
 
 
@@ -88,5 +89,5 @@ def _keeping_up(backtest: Backtest, candidates: list[Candidate], steps: int) -> 
 
 
 def _last_run(marks: Mask) -> int:
-    """How many of the last `marks` are set."""
-    return int(np.append(marks[::-1], False).argmin())
+    """How many rows at the end of (rows, channels) `marks` each hold a mark."""
+    return int(np.append(marks[::-1].any(1), False).argmin())
