@@ -5,6 +5,7 @@ from typing import Literal
 
 import torch
 from pydantic import Field
+from torch import Tensor
 
 from calibrant_models.arrays import Array
 from calibrant_models.errors import InvalidInputError
@@ -50,25 +51,26 @@ def fit_zca(samples: SurrogateSamples, options: ZcaOptions) -> Fit[Correction]:
             f"zca stores a square matrix and takes at most {MAX_DENSE_WIDTH} outputs, but this model has {width}. "
             "Use auto, bures or diagonal.",
         )
-    return assess("zca", samples, partial(_zca, options=options))
+    origin = source_factor(samples.source) * (1 if options.standardize else samples.source.scale)
+    _require_invertible(options, len(origin) == width)
+    whitener = symmetric_power(origin.T @ origin, -0.5, options.epsilon)
+    return assess("zca", samples, partial(_zca, options=options, origin=origin, whitener=whitener))
 
 
 def fit_diagonal(samples: SurrogateSamples, options: ZcaOptions) -> Fit[Correction]:
     return assess("diagonal", samples, partial(_diagonal, options=options))
 
 
-def _zca(samples: SurrogateSamples, options: ZcaOptions) -> Transport:
-    """S_t = ((1 − a)C_t + a·prior + εI)^(1/2) and W_s = (C_s + εI)^(-1/2)."""
+def _zca(samples: SurrogateSamples, options: ZcaOptions, origin: Tensor, whitener: Tensor) -> Transport:
+    """S_t = ((1 − a)C_t + a·prior + εI)^(1/2), given C_s = originᵀorigin and the `whitener` W_s = (C_s + εI)^(-1/2)."""
     source, mean = samples.source, samples.outputs.mean(0)
     scale = samples.scale if options.standardize else torch.ones_like(mean)
-    target, origin = covariance_factor(samples.outputs) / scale, source_factor(source) * (source.scale / scale)
-    prior = origin
+    target, prior = covariance_factor(samples.outputs) / scale, origin
     if options.shrink_to == "identity":
         prior = torch.diag(target.square().sum(0).mean().sqrt().expand_as(mean))
     shrinkage = automatic_shrinkage(target, prior) if options.shrinkage == "auto" else options.shrinkage
     colour = symmetric_power((1 - shrinkage) * target.T @ target + shrinkage * prior.T @ prior, 0.5, options.epsilon)
-    matrix = symmetric_power(origin.T @ origin, -0.5, options.epsilon) @ colour * scale / scale[:, None]
-    _require_invertible(options, len(origin) == len(mean))
+    matrix = whitener @ colour * scale / scale[:, None]
     mapping = Zca(matrix=matrix, offset=mean - source.mean @ matrix, mu_t=mean, S_t=colour, scale=scale)
     return Transport(mapping, shrinkage)
 

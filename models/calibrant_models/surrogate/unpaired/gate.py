@@ -42,7 +42,8 @@ def source_mean_noise(source: SourceMoments) -> float:
 def measure_shift(samples: SurrogateSamples) -> Shift:
     """Compare the outputs with the source's or, given reference inputs, with the model's predictions for those."""
     source = samples.source
-    rows, usual = samples.standardize(samples.outputs), samples.standardize(source.sample_outputs)
+    pooled = spread_evenly(len(source.sample_outputs), MAX_POOL, samples.outputs.device)
+    rows, usual = samples.standardize(samples.outputs), samples.standardize(source.sample_outputs[pooled])
     whiten = Whitener(source.axes[:, :MAX_AXES], source.variances[:MAX_AXES], source.varying)
     white, pools = whiten(rows), [whiten(usual)]
     spread = pools[0].var(0)
@@ -52,7 +53,7 @@ def measure_shift(samples: SurrogateSamples) -> Shift:
         ordinary = [usual]
     else:
         # The model's errors on the source give predictions the noise that outputs have.
-        errors = usual - samples.standardize(source.sample_predictions)
+        errors = usual - samples.standardize(source.sample_predictions[pooled])
         reference = samples.standardize(samples.reference_predictions)
         base = whiten(reference).mean(0)
         reference += errors[torch.arange(len(reference), device=rows.device) % len(errors)]

@@ -18,7 +18,6 @@ from calibrant_models.surrogate.transport import (
     Transport,
     assess,
     automatic_shrinkage,
-    source_factor,
     target_factor,
 )
 from calibrant_models.surrogate.unpaired.gate import Shift, measure_shift, source_mean_noise
@@ -58,7 +57,7 @@ def fit_gated(samples: SurrogateSamples) -> Fit[Correction]:
 def _transport(samples: SurrogateSamples, shift: Shift, pinned: Tensor, ordinary: Ordinary) -> Transport:
     """ŷ = z̄ + (a − ā)(I + M), where ā is what the model predicted on average for these rows, as far as is known."""
     source, rows = samples.source, samples.standardize(samples.outputs)
-    mean, origin = rows.mean(0), source_factor(source)
+    mean, origin = rows.mean(0), ordinary.factor
     base, base_noise = torch.zeros_like(mean), source_mean_noise(source)
     if samples.reference_predictions is not None:
         reference = samples.standardize(samples.reference_predictions)

@@ -7,11 +7,11 @@ from torch import Tensor
 class FactorCovariance:
     """Σ = diag(diagonal) + FᵀF for a positive diagonal (d,) and F (k, d).
 
-    It is held as Σ⁻¹ = diag(base) + sign·GᵀG: by Woodbury's identity if k < d/2, and else from Σ's Cholesky factor.
+    It is held as Σ⁻¹ = diag(base) + sign·GᵀG: by Woodbury's identity if k < d, and else from Σ's Cholesky factor.
     """
 
     def __init__(self, diagonal: Tensor, factor: Tensor) -> None:
-        if 2 * len(factor) < len(diagonal):
+        if len(factor) < len(diagonal):
             scaled = factor / diagonal
             inner = scaled @ factor.T
             inner.diagonal().add_(1)

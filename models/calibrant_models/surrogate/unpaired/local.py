@@ -17,6 +17,7 @@ from calibrant_models.surrogate.unpaired.gaussian import FactorCovariance
 ROUNDS = 8
 MAX_AXES = 384
 MAX_RESPONSES = 256
+FEWEST_RESPONSES = 48
 MAX_ROWS = 512
 # Mean shifts are capped here, in standard deviations, when they set a prior: beyond, the data decides anyway.
 LARGEST_PRIOR = 1e3
@@ -69,9 +70,15 @@ def estimate_mean_shift(observed: Tensor, weight: float, ordinary: Ordinary) -> 
         if step < ROUNDS:
             by_output = by_output * duals.abs() * total.inverse_diagonal().clamp_min(1e-30).rsqrt()
             by_input = by_input * (responses @ duals).abs() * total.lengths(responses).clamp_min(1e-30).rsqrt()
-            by_input = by_input.clamp_max(LARGEST_PRIOR**2)
+            by_input, kept = by_input.clamp_max(LARGEST_PRIOR**2).topk(_survivors(len(responses)))
+            responses = responses[kept]
     noise = weight * (duals * ordinary.noise + duals @ ordinary.factor.T @ ordinary.factor)
     return MeanShift(observed - noise, by_output, spread)
+
+
+def _survivors(count: int) -> int:
+    """Most variances head for 0, so each round drops the weaker half of the responses."""
+    return max(count // 2, min(count, FEWEST_RESPONSES))
 
 
 def estimate_slope(centred: Tensor, shift: MeanShift, lost: Tensor, ordinary: Ordinary) -> tuple[Tensor, Tensor]:
