@@ -208,3 +208,13 @@ def test_joint_bounds_reach_their_level_with_eight_rows():
             calibrated = grid_system().calibrate(cases.outputs[rows], cases.inputs[rows])
             together.append(calibrated.covers(fresh.inputs, fresh.outputs, joint=True).all(1).mean())
     assert 0.87 < np.mean(together) < 0.98
+
+
+def test_the_reported_error_counts_an_output_that_saturates_in_every_row():
+    plain, inputs = linear_system(), np.random.default_rng(1).normal(size=(12, 6))
+    limited = np.c_[plain.outputs, np.maximum(plain.inputs[:, 0] - 2, 0)]
+    hosted = Hosted(lambda x: np.c_[plain.model(x), 0.01 * x[:, 0]], plain.inputs, limited)
+    outputs = np.c_[plain.model(inputs) + 3, np.zeros(12)]
+    calibrated = hosted.calibrate(outputs, inputs)
+    served = rms((calibrated(inputs) - outputs)[:, 4]) / hosted.scale[4]
+    assert calibrated.diagnostics.calibrated_error_by_output[4] == pytest.approx(served, rel=0.3)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from calibrant_models.method import Fit, Notice, Options
 from calibrant_models.surrogate.affine import Unchanged
-from calibrant_models.surrogate.constants import moved
+from calibrant_models.surrogate.constants import TOLERANCE, moved
 from calibrant_models.surrogate.contract import Correction, Mapping, SurrogateSamples
 from calibrant_models.surrogate.intervals import Intervals
 from calibrant_models.surrogate.paired.mapping import Residual
@@ -47,6 +47,8 @@ def _fit(samples: SurrogateSamples, rows: Rows, validation: Validation) -> Fit[C
     (inputs, predictions), outputs, misses = samples.pairs("residual"), samples.outputs, validation.misses
     regression = fit_regression(rows)
     pinned, before = moved(samples, rows.pinned), (outputs - predictions) / rows.scale
+    # The fit saw only the mean of a saturated output's residuals, and it misses by the rest too.
+    misses = misses + (before - rows.residuals)
     whole = Residual.fold(rows, regression, misses.square().mean(0).sqrt(), outputs[0])
     share, sizes = trust(rows, before, misses), before.square().sum(0)
     share = torch.where(rows.pinned, 1.0, share * harmless_share(rows, before, whole.scaled(share)))
@@ -68,13 +70,13 @@ def _fit(samples: SurrogateSamples, rows: Rows, validation: Validation) -> Fit[C
         }
     )
     region = Region.around(inputs, samples.source, "the calibration's inputs")
-    correction = Correction(mapping=mapping, region=region, intervals=_intervals(rows, errors, outputs, gain))
+    correction = Correction(mapping=mapping, region=region, intervals=_intervals(rows, errors, gain))
     return Fit("residual", correction, diagnostics, held_out=outputs - errors)
 
 
-def _intervals(rows: Rows, errors: Tensor, outputs: Tensor, gain: float) -> Intervals:
-    # A solver holds an output at its limit only to within rounding, which bounds of no width would miss.
-    errors = errors.abs().maximum(1e-12 * outputs.abs())
+def _intervals(rows: Rows, errors: Tensor, gain: float) -> Intervals:
+    # A solver holds an output constant only to within rounding, which bounds of no width would miss.
+    errors = errors.abs().maximum(TOLERANCE * rows.scale)
     # A few rows can understate one output's spread, so the typical output's and the source's are added to it.
     typical = (errors / rows.scale).square().mean(0).masked_fill(~rows.source.varying, torch.nan).nanmedian()
     floor = (rows.usual_error + typical.nan_to_num() * rows.source.varying).sqrt() * rows.scale * ~rows.pinned

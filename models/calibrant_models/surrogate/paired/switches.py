@@ -53,10 +53,13 @@ def fit_switches(rows: Rows, unexplained: Tensor) -> Switches:
 
 
 def _prior(rows: Rows, output: int, target: Tensor) -> Tensor:
-    """Variances (d + p,) that favour the output's own prediction and the surroundings of those that move with it."""
+    """Variances (d + p,) that favour the output's own prediction and inputs, and the surroundings of its followers."""
     together = ((target - target.mean()) @ rows.residuals).square() * ~rows.saturate
     variances = rows.relevance(together) + 0.1 / len(rows.gain)
     variances[output] += 0.2
+    if rows.influence is not None:
+        influence = rows.influence[:, output]
+        variances[len(rows.scale) :] += 0.5 * influence / influence.sum().clamp_min(1e-300)
     return variances
 
 
