@@ -52,7 +52,7 @@ def test_degenerate_data_gives_finite_answers(method, paired, case):
     if case == "constant source":
         hosted = Hosted(lambda x: np.zeros((len(x), 4)), hosted.inputs)
     count = 2 if case == "fewest rows" and (paired or method != "auto") else 8
-    inputs = hosted.inputs[[0] * count if case == "identical rows" else slice(count)]
+    inputs = hosted.inputs[[0] * (count - paired) + [1] * paired if case == "identical rows" else slice(count)]
     outputs = (hosted.model(inputs) + 2 + inputs[:, :1]) * (1e30 if case == "huge" else 1)
     calibrated = hosted.calibrate(outputs, inputs if paired else None, method)
     assert rms(calibrated(inputs).mean(0) - outputs.mean(0)) < rms(outputs - hosted.model(inputs)) * 1.5

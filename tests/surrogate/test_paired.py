@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from calibrant_models.errors import InvalidInputError
 from support.surrogates import Hosted, flow_column, grid_cases, grid_system, linear_system, rms
 
 
@@ -218,3 +219,22 @@ def test_the_reported_error_counts_an_output_that_saturates_in_every_row():
     calibrated = hosted.calibrate(outputs, inputs)
     served = rms((calibrated(inputs) - outputs)[:, 4]) / hosted.scale[4]
     assert calibrated.diagnostics.calibrated_error_by_output[4] == pytest.approx(served, rel=0.3)
+
+
+def test_rows_sent_twice_count_once():
+    cases, twice = grid_cases((6,)), np.arange(16).repeat(2)
+    outputs = cases.outputs[:16].copy()
+    outputs[5] = grid_cases().outputs[5]
+    once, doubled = (grid_system().calibrate(outputs[rows], cases.inputs[rows]) for rows in (np.arange(16), twice))
+    assert (once.diagnostics.ignored_rows, doubled.diagnostics.ignored_rows) == ([5], [10, 11])
+    np.testing.assert_array_equal(doubled.bounds(cases.inputs)[1], once.bounds(cases.inputs)[1])
+    np.testing.assert_allclose(doubled.fit.held_out, once.fit.held_out[twice], atol=1e-9)
+    with pytest.raises(InvalidInputError, match="2 different rows"):
+        grid_system().calibrate(outputs[[0] * 9], cases.inputs[[0] * 9])
+
+
+def test_repeats_keep_their_weight_in_discrete_data():
+    random = np.random.default_rng(0)
+    inputs = random.integers(2, size=(1000, 1)).astype(float)
+    hosted = Hosted(lambda x: x + 0.1, inputs, inputs + (random.random((1000, 1)) < 0.1))
+    np.testing.assert_allclose(hosted.calibrate(hosted.outputs + 2, inputs)(inputs), inputs + 2.1, atol=0.05)

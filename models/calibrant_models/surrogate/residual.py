@@ -5,11 +5,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from calibrant_models.errors import InvalidInputError
 from calibrant_models.method import Fit, Notice, Options
 from calibrant_models.surrogate.affine import Unchanged
 from calibrant_models.surrogate.constants import TOLERANCE, moved
 from calibrant_models.surrogate.contract import Correction, Mapping, SurrogateSamples
 from calibrant_models.surrogate.intervals import Intervals
+from calibrant_models.surrogate.paired.copies import originals
 from calibrant_models.surrogate.paired.mapping import Residual
 from calibrant_models.surrogate.paired.outliers import bad_rows
 from calibrant_models.surrogate.paired.regression import fit_regression
@@ -27,20 +29,27 @@ LISTED_ROWS = 20
 def fit_residual(samples: SurrogateSamples, options: Options) -> Fit[Correction]:
     inputs, predictions = samples.pairs("residual")
     samples.require_rows(2, "residual")
-    rows = Rows.of(samples)
+    original = originals(inputs, samples.outputs, samples.source)
+    kept = original.unique()
+    if len(kept) < 2:
+        raise InvalidInputError("too_few_rows", "residual needs at least 2 different rows, but all the rows are equal.")
+    rows = Rows.of(used := samples.take(kept))
     validation = cross_validate(rows)
-    if not (ignored := bad_rows(rows, validation.misses)):
-        return _fit(samples, rows, validation)
+    if len(bad := kept[bad_rows(rows, validation.misses)]):
+        kept = kept[~torch.isin(kept, bad)]
+        rows = Rows.of(used := samples.take(kept))
+        validation = cross_validate(rows)
+    fit = _fit(used, rows, validation)
+    if len(kept) == len(inputs):
+        return fit
 
-    kept = torch.ones_like(inputs[:, 0], dtype=torch.bool)
-    kept[ignored] = False
-    rows = Rows.of(clean := samples.take(kept))
-    fit = _fit(clean, rows, cross_validate(rows))
     # An ignored row took no part in the fit, so its prediction is held out too.
     held_out = fit.calibration.mapping(inputs, predictions).clone()
     held_out[kept] = fit.held_out
+    ignored = torch.isin(original, bad).nonzero()[:, 0].tolist()
     diagnostics = fit.diagnostics.model_copy(update={"ignored_rows": ignored})
-    return replace(fit, diagnostics=diagnostics, warnings=(_outlier_notice(ignored),), held_out=held_out)
+    warnings = (_outlier_notice(ignored),) if ignored else ()
+    return replace(fit, diagnostics=diagnostics, warnings=warnings, held_out=held_out[original])
 
 
 def _fit(samples: SurrogateSamples, rows: Rows, validation: Validation) -> Fit[Correction]:
