@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 from calibrant_models.errors import InvalidInputError
 from support.surrogates import Hosted, flow_column, grid_cases, grid_system, linear_system, rms
@@ -238,3 +239,16 @@ def test_repeats_keep_their_weight_in_discrete_data():
     inputs = random.integers(2, size=(1000, 1)).astype(float)
     hosted = Hosted(lambda x: x + 0.1, inputs, inputs + (random.random((1000, 1)) < 0.1))
     np.testing.assert_allclose(hosted.calibrate(hosted.outputs + 2, inputs)(inputs), inputs + 2.1, atol=0.05)
+
+
+def test_bounds_from_rows_in_time_order_hold_at_other_times():
+    hosted, random, covered = linear_system(inputs=8, noise=0.1), np.random.default_rng(0), []
+
+    def solve(x):
+        return hosted.model(x) + 2 + np.sin(x[:, :4] + x[:, 4:]) + 0.1 * random.normal(size=(len(x), 4))
+
+    for _ in range(6):
+        series = lfilter([0.19**0.5], [1, -0.9], random.normal(size=(178, 8)), axis=0)[50:]
+        fresh = random.normal(size=(300, 8))
+        covered.append(hosted.calibrate(solve(series), series).covers(fresh, solve(fresh)).mean())
+    assert 0.84 < np.mean(covered) < 0.96

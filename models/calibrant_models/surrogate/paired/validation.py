@@ -38,11 +38,18 @@ def cross_validate(rows: Rows) -> Validation:
     misses, expected = torch.empty_like(rows.residuals), torch.zeros_like(rows.scale)
     if count == 2:
         return Validation((rows.residuals - rows.residuals.flip(0)) * ~rows.pinned, expected)
+    fold_of = position * folds // count if _in_time_order(rows.values) else position % folds
     for fold in range(folds):
-        regression = fit_regression(rows.take(position[position % folds != fold]))
-        misses[fold::folds] = regression.misses(rows.take(position[fold::folds]))
+        held_out = position[fold_of == fold]
+        regression = fit_regression(rows.take(position[fold_of != fold]))
+        misses[held_out] = regression.misses(rows.take(held_out))
         expected += regression.ridge.error / folds
     return Validation(misses, expected)
+
+
+def _in_time_order(values: Tensor) -> bool:
+    """Whether successive centred rows correlate by more than a half, so that only whole stretches can be held out."""
+    return bool(2 * (values[1:] * values[:-1]).sum() > values.square().sum())
 
 
 def _folds(count: int) -> int:
