@@ -30,7 +30,7 @@ def fit_residual(samples: SurrogateSamples, options: Options) -> Fit[Correction]
     inputs, predictions = samples.pairs("residual")
     samples.require_rows(2, "residual")
     original = originals(inputs, samples.outputs, samples.source)
-    kept = original.unique()
+    kept = torch.unique(original)
     if len(kept) < 2:
         raise InvalidInputError("too_few_rows", "residual needs at least 2 different rows, but all the rows are equal.")
     rows = Rows.of(used := samples.take(kept))

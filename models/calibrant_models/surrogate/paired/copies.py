@@ -19,7 +19,7 @@ def originals(inputs: Tensor, outputs: Tensor, source: SourceMoments) -> Tensor:
 
 
 def _groups(inputs: Tensor, outputs: Tensor) -> Tensor:
-    group: Tensor = torch.cat([inputs, outputs], 1).unique(dim=0, return_inverse=True)[1]
+    group: Tensor = torch.unique(torch.cat([inputs, outputs], 1), dim=0, return_inverse=True)[1]
     return group
 
 

@@ -41,9 +41,9 @@ def bad_rows(rows: Rows, misses: Tensor) -> list[int]:
         source = rows.source
         worst_in_source = _sizes((source.sample_outputs - source.sample_predictions) / rows.scale, rows).amax(1, True)
         gaps &= sizes > (3 * worst_in_source).clamp_min(LEAST_ERROR)
-    above_a_gap = ranked[gaps.flip(1).cumsum(1).flip(1) > 0].unique()
+    above_a_gap = torch.unique(ranked[gaps.flip(1).cumsum(1).flip(1) > 0])
     bad = above_a_gap[~_share_a_switch(rows, above_a_gap)], suspects[_break_a_constant(rows, suspects)]
-    return torch.cat(bad).unique().tolist()
+    return sorted(set(torch.cat(bad).tolist()))
 
 
 def _break_a_constant(rows: Rows, suspects: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from calibrant_models.surrogate.unpaired.gaussian import FactorCovariance
 ROUNDS = 8
 MAX_AXES = 384
 MAX_RESPONSES = 256
-FEWEST_RESPONSES = 48
+FEWEST_RESPONSES = 64
 MAX_ROWS = 512
 # Mean shifts are capped here, in standard deviations, when they set a prior: beyond, the data decides anyway.
 LARGEST_PRIOR = 1e3
