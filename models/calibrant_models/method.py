@@ -62,4 +62,3 @@ class Method(Generic[SamplesT, CalibrationT]):
 
     fit: Callable[[SamplesT, Any], Fit[CalibrationT]]
     options: type[Options]
-    diagnostics: tuple[type[Diagnostics], ...]

@@ -2,14 +2,13 @@
 
 from calibrant_models.forecast import methods
 from calibrant_models.forecast.contract import Forecaster, ForecastSamples
-from calibrant_models.forecast.diagnostics import ForecastDiagnostics
 from calibrant_models.forecast.methods import DynabaseDiagnostics, DynabaseOptions, ForecastOptions
 from calibrant_models.method import Method
 
 METHODS: dict[str, Method[ForecastSamples, Forecaster]] = {
-    "auto": Method(methods.fit_auto, ForecastOptions, (ForecastDiagnostics,)),
-    "dynabase": Method(methods.fit_dynabase, DynabaseOptions, (DynabaseDiagnostics,)),
-    "kernel": Method(methods.fit_kernel, ForecastOptions, (ForecastDiagnostics,)),
-    "autoregression": Method(methods.fit_autoregression, ForecastOptions, (ForecastDiagnostics,)),
-    "analogues": Method(methods.fit_analogues, ForecastOptions, (ForecastDiagnostics,)),
+    "auto": Method(methods.fit_auto, ForecastOptions),
+    "dynabase": Method(methods.fit_dynabase, DynabaseOptions),
+    "kernel": Method(methods.fit_kernel, ForecastOptions),
+    "autoregression": Method(methods.fit_autoregression, ForecastOptions),
+    "analogues": Method(methods.fit_analogues, ForecastOptions),
 }

@@ -4,14 +4,13 @@ from calibrant_models.method import Method, Options
 from calibrant_models.surrogate.auto import fit_auto
 from calibrant_models.surrogate.bures import BuresOptions, fit_bures
 from calibrant_models.surrogate.contract import Correction, SurrogateSamples
-from calibrant_models.surrogate.report import SurrogateDiagnostics
 from calibrant_models.surrogate.residual import fit_residual
 from calibrant_models.surrogate.zca import ZcaOptions, fit_diagonal, fit_zca
 
 METHODS: dict[str, Method[SurrogateSamples, Correction]] = {
-    "auto": Method(fit_auto, Options, (SurrogateDiagnostics,)),
-    "zca": Method(fit_zca, ZcaOptions, (SurrogateDiagnostics,)),
-    "diagonal": Method(fit_diagonal, ZcaOptions, (SurrogateDiagnostics,)),
-    "bures": Method(fit_bures, BuresOptions, (SurrogateDiagnostics,)),
-    "residual": Method(fit_residual, Options, (SurrogateDiagnostics,)),
+    "auto": Method(fit_auto, Options),
+    "zca": Method(fit_zca, ZcaOptions),
+    "diagonal": Method(fit_diagonal, ZcaOptions),
+    "bures": Method(fit_bures, BuresOptions),
+    "residual": Method(fit_residual, Options),
 }

@@ -150,4 +150,4 @@ def _warnings(count: int, diagnostics: AnchoredDiagnostics) -> Iterator[Notice]:
         )
 
 
-ANCHORED = Method(fit_anchored, AnchoredOptions, (AnchoredDiagnostics,))
+ANCHORED = Method(fit_anchored, AnchoredOptions)
