@@ -2,7 +2,7 @@
 
 from calibrant_models.forecast import methods
 from calibrant_models.forecast.contract import Forecaster, ForecastSamples
-from calibrant_models.forecast.methods import DynabaseDiagnostics, DynabaseOptions, ForecastOptions
+from calibrant_models.forecast.methods import DynabaseOptions, ForecastOptions
 from calibrant_models.method import Method
 
 METHODS: dict[str, Method[ForecastSamples, Forecaster]] = {
