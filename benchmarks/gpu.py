@@ -199,7 +199,7 @@ def climb(section, method, width, gpu, arguments):
             (host, expected), (device, found) = (measure(work, each, arguments.seconds) for each in (None, gpu))
         except InvalidInputError as error:
             print_row(*label, None, None, None, f"refused: {error.code}")
-            break
+            return right and error.code == "too_wide"
         except Exception as error:
             traceback.print_exc()
             print_row(*label, None, None, None, f"**failed**: {type(error).__name__}")
@@ -235,7 +235,7 @@ def parse_arguments():
     parser.add_argument("--cases", nargs="+", choices=["tests", *SECTIONS], default=["tests", *SECTIONS])
     parser.add_argument("--seconds", type=float, default=0.05, help="to repeat each call for (default: %(default)s)")
     parser.add_argument(
-        "--patience", type=float, default=0.7, help="seconds for a call, past which none larger is tried"
+        "--patience", type=float, default=2.0, help="seconds for a call, past which none larger is tried"
     )
     parser.add_argument("--sizes", type=int, metavar="N", help="try only the N smallest sizes")
     parser.add_argument("--widths", type=int, metavar="N", help="try only the N smallest widths")

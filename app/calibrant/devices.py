@@ -1,5 +1,6 @@
 """Which work goes to the GPU."""
 
+import logging
 import re
 from dataclasses import dataclass
 from typing import Self
@@ -7,6 +8,8 @@ from typing import Self
 import torch
 
 from calibrant.errors import InvalidRequestError
+
+log = logging.getLogger(__name__)
 
 CPU = torch.device("cpu")
 
@@ -21,7 +24,7 @@ class Devices:
     @classmethod
     def named(cls, name: str) -> Self:
         if name in ("auto", "cpu"):
-            return cls(torch.device("cuda", 0) if name == "auto" and torch.cuda.is_available() else None)
+            return cls(torch.device("cuda", 0) if name == "auto" and _gpu_works() else None)
         match = re.fullmatch(r"cuda(?::([0-9]{1,3}))?", name)
         if match is None:
             raise InvalidRequestError("invalid_device", f"device {name!r} is not auto, cpu, cuda or cuda:N")
@@ -36,3 +39,15 @@ class Devices:
     def choose(self, pays: bool) -> torch.device | None:
         """The GPU, or None for the CPU."""
         return self.gpu if pays or self.forced else None
+
+
+def _gpu_works() -> bool:
+    """A card can be present yet unusable, such as when another job has filled it."""
+    if not torch.cuda.is_available():
+        return False
+    try:
+        torch.ones(1, device="cuda:0").item()
+    except RuntimeError as error:
+        log.warning("the GPU cannot be used, so everything runs on the CPU", extra={"cause": str(error)})
+        return False
+    return True

@@ -88,15 +88,16 @@ def decode_fitted(blob: bytes, digest: str) -> Fitted:
     header, arrays = decode_record(blob)
     profile = _under(_PROFILE, arrays)
     with _readable():
+        calibration = unpack(header["layout"], _under(_CALIBRATION, arrays))
         return Fitted(
             fingerprint=header["fingerprint"],
-            calibration=unpack(header["layout"], _under(_CALIBRATION, arrays)),
+            calibration=calibration,
             profile=profile,
             input_names=header["input_names"],
             output_names=header["output_names"],
             baseline=Baseline(digest, profile["mean"], profile["spread"], profile["scale"], header["n_samples"]),
             digest=digest,
-            size=len(blob) + _OVERHEAD_BYTES,
+            size=len(blob) + calibration.derived_bytes() + _OVERHEAD_BYTES,
         )
 
 

@@ -33,7 +33,8 @@ def serve(settings: Settings) -> None:
     """Serve until a signal comes, then finish the requests in hand."""
     # Faults of set-up are found here, where they end the command with one line.
     check_exposure(settings)
-    Devices.named(settings.device)
+    if settings.device != "auto":
+        Devices.named(settings.device)
     open_store(settings.store).close()
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     with socket.create_server((settings.host, settings.port), family=family) as listener:

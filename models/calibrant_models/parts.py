@@ -31,6 +31,16 @@ class Part:
             cls.kind = kind
             _KINDS[kind] = cls
 
+    def derived_bytes(self) -> int:
+        """The memory that serving adds to the stored arrays', such as a search index."""
+
+        def size(value: Any) -> int:
+            if isinstance(value, tuple):
+                return sum(map(size, value))
+            return value.derived_bytes() if isinstance(value, Part) else 0
+
+        return size(tuple(_fields(self).values()))
+
     def to(self, device: torch.device | None) -> Self:
         """A copy whose arrays are tensors on `device`, or NumPy arrays where `device` is None."""
 

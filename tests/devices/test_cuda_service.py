@@ -46,7 +46,8 @@ def assert_same_everywhere(services, ask):
         with Client(service.url) as client:
             answers.append(ask(client))
     for answer in answers[1:]:
-        np.testing.assert_allclose(answer, answers[0], atol=2e-3 * np.std(answers[0]))
+        scale = np.std(answers[0].reshape(-1, answer.shape[-1]), axis=0)
+        np.testing.assert_allclose(answer / scale, answers[0] / scale, atol=2e-3)
 
 
 @pytest.mark.parametrize(

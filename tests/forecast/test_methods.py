@@ -1,6 +1,7 @@
 """What every method must do."""
 
 import json
+import tracemalloc
 from functools import cache
 
 import numpy as np
@@ -124,3 +125,15 @@ def test_256_channels():
 def test_unbounded_work_is_refused_before_it_starts():
     with pytest.raises(InvalidInputError, match="fewer steps, starts or paths"):
         forecast(fitted("auto"), 100_000, paths=10_000)
+
+
+@pytest.mark.parametrize("method", ["dynabase", "analogues"])
+def test_the_memory_that_serving_adds_is_declared(method):
+    calibration = stored(calibrate(lorenz()[:1000, 0], method=method))
+    tracemalloc.start()
+    try:
+        calibration.forecast(ForecastQuery(steps=4))
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert 0.5 * kept < calibration.derived_bytes() < 3 * kept

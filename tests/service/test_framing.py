@@ -142,3 +142,13 @@ def test_shutdown_finishes_the_request_in_hand(tmp_path, models, toy, front):
 @pytest.mark.parametrize(("version", "asgi"), [("0.58.0", False), ("0.58.1", True), ("1.0.0", True)])
 def test_an_untested_uvicorn_gets_the_asgi_front(version, asgi):
     assert (choose_protocol(Settings(), version) == "auto") == asgi
+
+
+def test_an_offer_of_http2_does_not_lose_the_body_in_silence(service, toy, front):
+    offer = ("Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABkAAQAoAAAAAIAAAAA")
+    with connect(service) as wire:
+        wire.send(raw_post("/predict", *offer, model="toy", inputs=toy.draw(1)))
+        if front == "protocol":
+            np.testing.assert_allclose(outputs(wire), toy(toy.draw(1)), atol=1e-5)
+        else:
+            assert b"no Upgrade" in wire.answer()[2]

@@ -27,6 +27,8 @@ LEASE = 0.1
 # One read renews the leases of this many recently used domains, so busy ones do not each cost a read.
 _RENEWED_TOGETHER = 256
 _RECENT = 1.0
+# A lease in use is renewed this long before it ends, so that requests do not stop for the read.
+_EARLY = 0.01
 
 # A domain, and the version that was asked for, or None for the active one.
 Slot = tuple[Key, int | None]
@@ -59,6 +61,9 @@ class DomainCache:
         lease = self._leases.get(slot)
         if lease is None or lease.expires <= arrived:
             return None
+        if lease.expires < arrived + _EARLY and slot[1] is None and None not in self._reads:
+            self._expired.add(slot)
+            self._start(None, self._renew)
         return self._use(slot, lease, arrived)
 
     async def fetch(self, slot: Slot, arrived: float) -> tuple[Lease, bool]:
@@ -104,17 +109,21 @@ class DomainCache:
 
     async def _shared(self, name: Slot | None, read: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Join the read of that name that is under way, or start it."""
+        if name not in self._reads:
+            self._start(name, read)
+        result: T = await asyncio.shield(self._reads[name])
+        return result
 
+    def _start(self, name: Slot | None, read: Callable[[], Coroutine[Any, Any, T]]) -> None:
         async def run() -> T:
             try:
                 return await read()
             finally:
                 del self._reads[name]
 
-        if name not in self._reads:
-            self._reads[name] = asyncio.create_task(run())
-        result: T = await asyncio.shield(self._reads[name])
-        return result
+        task = self._reads[name] = asyncio.create_task(run())
+        # An early renewal may have no waiter. The link has logged its failure, which asyncio need not do again.
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
 
     async def _load(self, slot: Slot) -> Lease:
         key, version = slot

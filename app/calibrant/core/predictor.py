@@ -60,15 +60,21 @@ class Predictor:
         self._queue: deque[tuple[Ticket, bool]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
         self._scheduled = False
+        self._last_caller: object = None
         self._next_refusal = 0.0
 
-    def submit(self, ticket: Ticket, body: bytes) -> None:
+    def submit(self, ticket: Ticket, body: bytes, caller: object = None) -> None:
+        """A `caller` that also sent the last request has nobody to batch with, and is answered without waiting."""
+        alone, self._last_caller = caller is not None and caller == self._last_caller, caller
         ticket.body, ticket.queued = body, time.monotonic()
         if len(self._queue) + len(self._tasks) >= self._settings.max_pending:
             self._refuse(ticket)
         elif ticket.format.is_quick(body):
             self._queue.append((ticket, False))
-            self._schedule()
+            if alone and not self._scheduled:
+                self._tick()
+            else:
+                self._schedule()
         else:
             self._continue(ticket, self._answer_large(ticket))
 

@@ -8,6 +8,8 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import cache
 
+import torch
+
 from calibrant.core.catalog import Catalog
 from calibrant.core.fitter import Fitter, Order, Outcome
 from calibrant.devices import Devices
@@ -36,6 +38,9 @@ class Worker:
             raise UnavailableError(
                 "fit_interrupted", "the fitting process ended, perhaps for lack of memory: retry, or send fewer rows"
             ) from None
+        except torch.OutOfMemoryError:
+            self.close()  # The error's traceback still holds the fit's tensors.
+            raise
 
     def close(self) -> None:
         if self._pool is not None:
@@ -66,4 +71,7 @@ def _fitter(settings: Settings) -> Fitter:
 
 
 def _fulfil(settings: Settings, order: Order) -> Outcome:
-    return _fitter(settings).fulfil(order)
+    try:
+        return _fitter(settings).fulfil(order)
+    finally:
+        torch.cuda.empty_cache()  # What this idle process kept, the serving process could not use.

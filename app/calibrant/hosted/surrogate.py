@@ -128,7 +128,7 @@ class HostedSurrogate(Hosted):
     @staticmethod
     def screen(jobs: "list[SurrogateJob]", inputs: Array) -> list[bool]:
         """For each job, whether its inputs are known to be familiar. Only a batch of single rows gains by this."""
-        regions = [job.correction.region for job in jobs if job.correction is not None]
+        regions = [job.fitted.on(job.device).region for job in jobs if job.fitted is not None]
         if 2 < len(jobs) == len(regions) == len(inputs):
             return Region.inside_each(regions, inputs)
         return [False] * len(jobs)
@@ -143,10 +143,10 @@ class HostedSurrogate(Hosted):
 class SurrogateJob(Job):
     """Jobs of one model can share a forward pass; each then applies its own domain's correction."""
 
-    __slots__ = ("correction", "device", "inputs", "joint", "level", "model", "names", "seconds")
+    __slots__ = ("device", "fitted", "inputs", "joint", "level", "model", "names", "seconds")
 
     def __init__(self, model: HostedSurrogate, request: QueryRequest, fitted: Fitted | None) -> None:
-        self.model, self.level, self.joint = model, request.interval, request.joint
+        self.model, self.fitted, self.level, self.joint = model, fitted, request.interval, request.joint
         self.names = (fitted or model).output_names
         self.inputs = model.read_inputs(request.inputs, request.input_names, (fitted or model).input_names)
         values = len(self.inputs) * model.width
@@ -160,7 +160,6 @@ class SurrogateJob(Job):
         correction = 0.0 if fitted is None else fitted.size * SECONDS_PER_BYTE
         self.seconds = len(self.inputs) * (model.seconds_per_row + correction) + values * SECONDS_PER_VALUE
         self.device = model.devices.choose(self.seconds > QUICK_SECONDS)
-        self.correction: Correction | None = None if fitted is None else fitted.on(self.device)
 
     def run(self) -> Prediction:
         return self.finish(*self.model.forward([self]))
@@ -169,7 +168,8 @@ class SurrogateJob(Job):
         warnings: list[dict[str, Any]] = []
         rows: list[int] = []
         arrays = {"outputs": predictions}
-        if (correction := self.correction) is not None:
+        if self.fitted is not None:
+            correction: Correction = self.fitted.on(self.device)
             arrays["outputs"] = correction.mapping(inputs, predictions)
             if not familiar and (unfamiliar := correction.region.outside(inputs)) is not None:
                 rows = unfamiliar.tolist()

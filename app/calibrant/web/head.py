@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from calibrant.errors import CalibrantError
+from calibrant.errors import CalibrantError, MalformedRequestError
 from calibrant.web.gate import Gate, RequestHeaders
 from calibrant.wire.formats import Format, choose_format
 from calibrant.wire.oip import HEADER_LENGTH, OipFormat
@@ -40,6 +40,8 @@ class Head:
         try:
             self.may_write = gate.admit(path, headers, writes=self.writes)
             self.check_size(self.length)
+            if self.length and b"upgrade" in headers:  # uvicorn's parser has dropped the body.
+                raise MalformedRequestError("malformed_body", "send the request as plain HTTP/1.1, with no Upgrade")
         except CalibrantError as error:
             self.refusal = error
 

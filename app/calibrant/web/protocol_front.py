@@ -6,6 +6,7 @@ arrives whole on a connection with nothing ahead of it. It leans on uvicorn's in
 versions that it was tested on.
 """
 
+import re
 from asyncio import TimerHandle
 from functools import lru_cache
 from time import monotonic
@@ -22,6 +23,7 @@ from calibrant.wire.formats import QUICK_BYTES, Headers
 
 _PLAIN_STARTS = (b"POST /predict", b"POST /v2/models/")
 _NOT_PLAIN = frozenset({b"expect", b"upgrade", b"transfer-encoding"})
+_HTTP2_OFFER = re.compile(rb"\r\nupgrade: *h2c(?=\r\n)", re.IGNORECASE)
 _LONGEST_PLAIN_HEAD = 2**12
 _LONGEST_HEAD = 2**16
 
@@ -127,7 +129,7 @@ class ProtocolFront(HttpToolsProtocol):
             return
         if self._call is not None:
             body, self._chunks, self._call = b"".join([*self._chunks, body]), [], None
-        self._service.predictor.submit(call, body)
+        self._service.predictor.submit(call, body, self.client)
         if end < len(data):
             self._pass_on(data[end:])
 
@@ -146,6 +148,9 @@ class ProtocolFront(HttpToolsProtocol):
     def _pass_on(self, data: bytes) -> None:
         if self._head_bytes is not None:
             self._head_bytes += len(data)
+        # Java's client and `curl --http2` offer HTTP/2 with each request, and the parser would drop such a one's body.
+        if self._parser_idle and (offer := _HTTP2_OFFER.search(data, 0, data.find(b"\r\n\r\n") + 2)):
+            data = data[: offer.start()] + data[offer.end() :]
         super().data_received(data)
         if self._head_bytes is not None and self._head_bytes > _LONGEST_HEAD:
             self.send_400_response("The request's head is too long.")

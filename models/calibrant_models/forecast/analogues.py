@@ -46,6 +46,9 @@ class Analogues(Dynamics, kind="forecast_analogues"):
     def work(self, steps: int) -> int:
         return int(-(-steps // self.stride) * len(self.ends) * (self.lags * self.states.shape[1] + 32))
 
+    def derived_bytes(self) -> int:
+        return Library.size(len(self.ends), self.lags * self.states.shape[1])
+
     def pick(self, index: Any) -> Self:
         assert self.held_out is not None
         held_out = self.held_out[index]

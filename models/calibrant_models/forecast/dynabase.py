@@ -54,6 +54,9 @@ class Dynabase(OneStep, kind="forecast_dynabase"):
     def work(self, steps: int) -> int:
         return steps * self.library.work()
 
+    def derived_bytes(self) -> int:
+        return Library.size(len(self.ends), len(self.metric))
+
     def parameters(self) -> dict[str, Array]:
         return {"alpha_beta": self.weights[0]}
 

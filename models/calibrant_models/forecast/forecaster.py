@@ -16,6 +16,7 @@ from calibrant_models.forecast.indexing import beside, like
 from calibrant_models.method import Notice
 from calibrant_models.parts import Part
 
+_GPU_DISCOUNT = 512
 MAX_WORK = 2**36  # multiplications in one query: some tens of seconds on one core
 
 
@@ -95,6 +96,9 @@ class BlendForecaster(Forecaster, kind="forecast"):
         held = 4096 * past + 1024 * query.steps * self.input_width if restarts else 0
         path = restarts * (blend.lead.work(stretch) + 8 * past) + held
         work = starts * (blend.work(query.steps) + query.paths * path)
+        if namespace(self.recent) is not np:
+            # A GPU searches exhaustively where a CPU uses a tree, and is far quicker at it. Memory is no cheaper.
+            work = work // _GPU_DISCOUNT + starts * query.paths * held
         if work > MAX_WORK:
             excess = f"this forecast is {work / MAX_WORK:.3g} times the most work allowed"
             raise InvalidInputError("too_much_work", f"{excess}; ask for fewer steps, starts or paths")

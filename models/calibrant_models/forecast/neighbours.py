@@ -23,6 +23,11 @@ class Library:
         self._doubled = -2 * points.T if namespace(points) is not np else np.ascontiguousarray(-2 * points.T)
         self._norms = (points * points).sum(-1)
 
+    @staticmethod
+    def size(count: int, width: int) -> int:
+        """Roughly the bytes of a library: two copies of each point, its norm, and its place in the tree."""
+        return 8 * count * (2 * width + 4)
+
     def scores(self, queries: Array) -> Array:
         """(..., n): squared distances, less each query's own squared norm."""
         scores = queries @ self._doubled

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,10 +76,11 @@ class _Loader:
     threads: int
 
     def network(self, graph: Role, weights: Role) -> RowFunction:
+        host = self._graph(graph)
         if self.gpu is None:
-            return on_either(self._graph(graph), None)
-        network: Network = read_part(self.folder, self.manifest, weights).to(self.gpu)
-        return on_either(self._graph(graph), self._batched(network, self.manifest.batch, self.gpu))
+            return on_either(host, None)
+        network: Network = read_part(self.folder, self.manifest, weights)
+        return self._with_gpu(host, lambda gpu: self._batched(network.to(gpu), self.manifest.batch, gpu))
 
     def foreign(self, rows: Array) -> RowFunction:
         """A user's model. It was only ever checked on a CPU, so it goes on the GPU only if it runs `rows` there."""
@@ -87,13 +89,20 @@ class _Loader:
         is_program = self.manifest.origin == "pt2"
         if self.gpu is None or not (is_program or has_cuda_provider()):
             return on_either(host, None)
+
+        def build(gpu: torch.device) -> RowFunction:
+            function = self._program(gpu) if is_program else on_either(self._graph("model.onnx", gpu), None)
+            function(place(rows, gpu))
+            return function
+
+        return self._with_gpu(host, build)
+
+    def _with_gpu(self, host: RowFunction, build: Callable[[torch.device], RowFunction]) -> RowFunction:
         try:
-            gpu = self._program(self.gpu) if is_program else on_either(self._graph("model.onnx", self.gpu), None)
-            gpu(place(rows, self.gpu))
-        except Exception as error:  # a user's model can raise anything
+            return on_either(host, None if self.gpu is None else build(self.gpu))
+        except Exception as error:  # a user's model can raise anything, and the card may be full
             _LOG.warning("model %r runs on the CPU, since it fails on the GPU: %s", self.folder.name, error)
             return on_either(host, None)
-        return on_either(host, gpu)
 
     def _graph(self, role: Role, device: torch.device | None = None) -> RowFunction:
         graph = read_file(self.folder, self.manifest, role)
