@@ -82,7 +82,7 @@ class Survey:
 
     def _peaks(self):
         peak = peak_mib(self.process)
-        return f"{peak:,.0f} (+{peak - self.resident:,.0f})", round(self.command.peak)
+        return f"{peak:,.0f} (+{max(0, peak - self.resident):,.0f})", round(self.command.peak)
 
 
 def _check(found, expected, interface):

@@ -5,11 +5,10 @@ import time
 import timeit
 from functools import partial
 
-import torch
-
 from benchmarks.report import print_hardware, print_header, print_row
 from benchmarks.surrogates.methods import calibrate, fine_tune, gaussian_map
 from benchmarks.surrogates.problems import power_grid
+from benchmarks.timing import use_service_threads
 
 FITS = {
     "auto": calibrate,
@@ -25,7 +24,7 @@ def seconds(call, repeat, number=1):
 
 def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
-    torch.set_num_threads(1)
+    use_service_threads(1)
     print_hardware("one thread, CPU time, the least of several runs")
     problem = power_grid("case118", steps=100)
     inputs, outputs = problem.draw(512, seed=0)

@@ -21,7 +21,7 @@ from calibrant_models.arrays import place
 from calibrant_models.forecast import METHODS
 from calibrant_models.forecast.contract import Codec, ForecastQuery, ForecastSamples
 
-# Above these, a GPU is quicker: values in a context, and rollouts that run side by side.
+# From these, work goes to a GPU: values in a context, and rollouts that run side by side.
 _GPU_FIT_VALUES = 50_000
 _GPU_ROLLOUTS = 256
 

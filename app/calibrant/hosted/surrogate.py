@@ -34,7 +34,7 @@ from calibrant_models.surrogate.region import Region
 
 _FAR = "its inputs are too far from those that the model was trained on"
 _TIMED_ROWS = 16
-# Rows × columns × the smaller of the two, above which a fit is quicker on a GPU.
+# Roughly the multiplications in a fit's largest product, above which it goes to a GPU.
 _GPU_FIT_WORK = 2e7
 
 

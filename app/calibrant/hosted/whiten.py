@@ -20,7 +20,7 @@ from calibrant.wire.rows import Floats, read_numbers, read_rows
 from calibrant_models.arrays import Array, place
 from calibrant_models.whitening import METHODS
 
-# Channels above which the solver is quicker on a GPU.
+# Channels from which the solver goes to a GPU.
 _GPU_CHANNELS = 256
 
 
