@@ -1,10 +1,13 @@
 """`auto` with inputs: accuracy, doing no harm, bad rows, constant and saturating outputs, bounds and extrapolation."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
 
 from calibrant_models.errors import InvalidInputError
+from calibrant_models.surrogate.paired.ridge import fit_ridge
 from support.surrogates import Hosted, flow_column, grid_cases, grid_system, linear_system, rms
 
 
@@ -252,3 +255,15 @@ def test_bounds_from_rows_in_time_order_hold_at_other_times():
         fresh = random.normal(size=(300, 8))
         covered.append(hosted.calibrate(solve(series), series).covers(fresh, solve(fresh)).mean())
     assert 0.84 < np.mean(covered) < 0.96
+
+
+def test_a_clear_offset_survives_an_inflated_error_estimate(monkeypatch):
+    def inflated(*arguments):
+        ridge = fit_ridge(*arguments)
+        return replace(ridge, error=ridge.error + 100)
+
+    monkeypatch.setattr("calibrant_models.surrogate.paired.regression.fit_ridge", inflated)
+    system, random = linear_system(), np.random.default_rng(1)
+    inputs = random.normal(size=(8, 6))
+    calibrated = system.calibrate(system.model(inputs) + 2 + 0.01 * random.normal(size=(8, 4)), inputs)
+    assert calibrated.error(system.inputs, system.outputs + 2) < 0.05

@@ -68,7 +68,9 @@ def fit_regression(rows: Rows) -> Regression:
         rows.residuals - mean_residual,
         rows.predictions - mean_prediction,
     )
-    offset = mean_residual * _signal_share(mean_residual.square(), ridge.error / len(rows))
+    # One row of high leverage can inflate the ridge's error, but a mean is never noisier than its rows make it.
+    noise = ridge.error.minimum(rows.residuals.var(0)) / len(rows)
+    offset = mean_residual * _signal_share(mean_residual.square(), noise)
     offset -= mean_prediction * ridge.slopes + sum(ridge.apply(block, mean) for block, mean in enumerate(means))
     return Regression(selected, columns, switches, gains, offset, ridge)
 
