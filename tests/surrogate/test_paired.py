@@ -17,15 +17,25 @@ def outage(count, line=6):
 
 
 @pytest.mark.parametrize(("count", "share"), [(8, 0.15), (32, 0.01), (128, 0.004)])
-def test_an_outage_is_learnt_and_its_error_is_known(count, share):
+def test_an_outage_is_learnt(count, share):
     fresh, calibrated = grid_cases((6,), seed=2), outage(count)
     frozen = rms((grid_system().model(fresh.inputs) - fresh.outputs) / grid_system().scale)
     error, diagnostics = calibrated.error(fresh.inputs, fresh.outputs), calibrated.diagnostics
     assert error < share * frozen
     assert diagnostics.chosen == "residual"
     assert diagnostics.source_error == pytest.approx(frozen, rel=0.1)
-    assert 0.5 * error < diagnostics.calibrated_error < 2.5 * error
     assert rms(diagnostics.calibrated_error_by_output) == pytest.approx(diagnostics.calibrated_error)
+
+
+@pytest.mark.parametrize("count", [8, 32, 128])
+def test_the_reported_error_is_the_true_one_on_average(count):
+    """One draw of 8 rows can be out by a factor of 2 either way, so the ratio is averaged over disjoint draws."""
+    cases, fresh, ratios = grid_cases((6,)), grid_cases((6,), seed=2), []
+    for start in range(0, len(cases.inputs) - count + 1, count)[:16]:
+        rows = slice(start, start + count)
+        calibrated = grid_system().calibrate(cases.outputs[rows], cases.inputs[rows])
+        ratios.append(calibrated.diagnostics.calibrated_error / calibrated.error(fresh.inputs, fresh.outputs))
+    assert 0.5 < np.exp(np.mean(np.log(ratios))) < 2.5
 
 
 @pytest.mark.parametrize("count", [4, 32])

@@ -14,6 +14,8 @@ MAX_LINEAR = 1536
 MAX_QUADRATIC = 7
 # Fewer rows than this fit any slope exactly and cannot test it, so they get an offset alone.
 FEWEST_FOR_SLOPES = 4
+# By chance, a handful of rows can understate their variance about this many times.
+UNDERSTATED = 4.0
 # Prior variances of the blocks: selected outputs, all values, products of selected outputs, switches.
 PRIORS = ((1.0, 3e-4, 1e-5, 1.0), (1.0, 1e-3, 1e-3, 1.0), (1.0, 1.0, 0.03, 1.0))
 SELECTED, LINEAR, QUADRATIC, SWITCHED = range(4)
@@ -69,7 +71,7 @@ def fit_regression(rows: Rows) -> Regression:
         rows.predictions - mean_prediction,
     )
     # One row of high leverage can inflate the ridge's error, but a mean is never noisier than its rows make it.
-    noise = ridge.error.minimum(rows.residuals.var(0)) / len(rows)
+    noise = ridge.error.minimum(UNDERSTATED * rows.residuals.var(0)) / len(rows)
     offset = mean_residual * _signal_share(mean_residual.square(), noise)
     offset -= mean_prediction * ridge.slopes + sum(ridge.apply(block, mean) for block, mean in enumerate(means))
     return Regression(selected, columns, switches, gains, offset, ridge)
