@@ -22,6 +22,11 @@ def resident_mib(process):
     return sum(member.memory_info().rss for member in family(process)) / MIB
 
 
+def anonymous_mib(process):
+    """Resident memory without mapped files, whose idle pages the kernel may drop, which would hide a leak."""
+    return sum(info.rss - info.shared for info in (member.memory_info() for member in family(process))) / MIB
+
+
 def reset_peak(process):
     for member in family(process):
         Path(f"/proc/{member.pid}/clear_refs").write_text("5")

@@ -1,4 +1,4 @@
-"""Send the service mixed traffic at a steady rate, and fail if its resident memory grows.
+"""Send the service mixed traffic at a steady rate, and fail if its memory grows.
 
 There are predictions in every format, refused requests, calibrations, deletes, scrapes and dropped connections, over
 more domains than the cache holds. Every status is checked, and so is every prediction.
@@ -21,7 +21,7 @@ import orjson
 
 from benchmarks.load import AUTHORIZATION, KEY, Post
 from benchmarks.problems import chaotic_states, correlated_rows, shifted_outputs, write_model
-from benchmarks.processes import MIB, family, resident_mib
+from benchmarks.processes import MIB, anonymous_mib, family
 from benchmarks.report import print_hardware, print_header, print_row
 from calibrant.wire.npy import decode_npy, decode_npz, encode_npy, encode_npz
 from calibrant_models import surrogate
@@ -163,11 +163,11 @@ class Caller:
 
 
 def watch(process, callers, running, seconds):
-    """Resident memory in each second. It ends early if a caller fails."""
-    print_header("Resident memory", "Minute", "Requests so far", "Median MiB", "Highest MiB", "Open files", "Threads")
+    """Anonymous memory in each second. It ends early if a caller fails."""
+    print_header("Anonymous memory", "Minute", "Requests so far", "Median MiB", "Highest MiB", "Open files", "Threads")
     readings = []
     while len(readings) < seconds and not wait(running, 1, FIRST_EXCEPTION).done:
-        readings.append(resident_mib(process))
+        readings.append(anonymous_mib(process))
         if len(readings) % 60 == 0 or len(readings) == seconds:
             minute, members = (len(readings) - 1) // 60, family(process)
             memory = (f"{summary(readings[60 * minute :]):.1f}" for summary in (np.median, max))
