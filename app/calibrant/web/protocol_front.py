@@ -26,6 +26,9 @@ _NOT_PLAIN = frozenset({b"expect", b"upgrade", b"transfer-encoding"})
 _HTTP2_OFFER = re.compile(rb"\r\nupgrade: *h2c(?=\r\n)", re.IGNORECASE)
 _LONGEST_PLAIN_HEAD = 2**12
 _LONGEST_HEAD = 2**16
+# While this many plain bodies are arriving, further ones go to the ASGI front, which bounds the bytes that it holds.
+_MOST_ARRIVING = 32
+_arriving: set[Call] = set()
 
 
 class _HeadReader:
@@ -49,7 +52,7 @@ class _HeadReader:
 
 
 # A client sends the same few heads again and again, and reading one costs a fifth of a small prediction.
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _plain_head(gate: Gate, raw: bytes) -> Head | None:
     try:
         found = _HeadReader(raw)
@@ -101,7 +104,7 @@ class ProtocolFront(HttpToolsProtocol):
         super().connection_lost(exc)
         if self._watchdog is not None:
             self._watchdog.cancel()
-        self._call = None
+        self._end_arrival()
 
     def data_received(self, data: bytes) -> None:
         self._last_active = monotonic()
@@ -112,7 +115,7 @@ class ProtocolFront(HttpToolsProtocol):
                 start = data.find(b"\r\n\r\n", 0, _LONGEST_PLAIN_HEAD) + 4
                 if start > 4 and data.startswith(_PLAIN_STARTS):
                     head = _plain_head(self._gate, data[:start])
-            if head is None:
+            if head is None or (start + head.length > len(data) and len(_arriving) >= _MOST_ARRIVING):
                 self._pass_on(data)
                 return
             if self.cycle is not self._own:
@@ -126,9 +129,11 @@ class ProtocolFront(HttpToolsProtocol):
         if end > len(data):
             self._call, self._missing = call, end - len(data)
             self._chunks.append(body)
+            _arriving.add(call)
             return
         if self._call is not None:
-            body, self._chunks, self._call = b"".join([*self._chunks, body]), [], None
+            body = b"".join([*self._chunks, body])
+            self._end_arrival()
         self._service.predictor.submit(call, body, self.client)
         if end < len(data):
             self._pass_on(data[end:])
@@ -144,6 +149,11 @@ class ProtocolFront(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._parser_idle = True
         super().on_message_complete()
+
+    def _end_arrival(self) -> None:
+        if self._call is not None:
+            _arriving.remove(self._call)
+            self._call, self._chunks = None, []
 
     def _pass_on(self, data: bytes) -> None:
         if self._head_bytes is not None:
