@@ -12,12 +12,14 @@ import sys
 import threading
 import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 import numpy as np
 import orjson
+from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.load import AUTHORIZATION, KEY, Post
 from benchmarks.problems import chaotic_states, correlated_rows, shifted_outputs, write_model
@@ -26,11 +28,14 @@ from benchmarks.report import print_hardware, print_header, print_row
 from calibrant.wire.npy import decode_npy, decode_npz, encode_npy, encode_npz
 from calibrant_models import surrogate
 from support.metrics import Scrape
+from support.redis import redis_server
 from support.service import serve
 
 DOMAINS, CACHE_BYTES, CALLERS = 240, 2 * MIB, 8
 # Allocators, caches and the store's retained versions fill up in this share of the run.
 WARM_UP = 0.4
+# A fit's buffers stay for a few seconds, so the lowest reading in this many shows what the service really keeps.
+SPAN = 30
 NPY, NPZ = ({"Content-Type": f"application/x-{kind}"} for kind in ("npy", "npz"))
 
 
@@ -164,13 +169,13 @@ class Caller:
 
 def watch(process, callers, running, seconds):
     """Anonymous memory in each second. It ends early if a caller fails."""
-    print_header("Anonymous memory", "Minute", "Requests so far", "Median MiB", "Highest MiB", "Open files", "Threads")
+    print_header("Anonymous MiB", "Minute", "Requests so far", "Lowest", "Median", "Highest", "Open files", "Threads")
     readings = []
     while len(readings) < seconds and not wait(running, 1, FIRST_EXCEPTION).done:
         readings.append(anonymous_mib(process))
         if len(readings) % 60 == 0 or len(readings) == seconds:
             minute, members = (len(readings) - 1) // 60, family(process)
-            memory = (f"{summary(readings[60 * minute :]):.1f}" for summary in (np.median, max))
+            memory = (f"{summary(readings[60 * minute :]):.1f}" for summary in (min, np.median, max))
             files, threads = sum(each.num_fds() for each in members), sum(each.num_threads() for each in members)
             print_row(minute + 1, f"{sum(caller.sent for caller in callers):,}", *memory, files, threads)
     return readings
@@ -198,19 +203,32 @@ def soak(folder, seconds, rate, **settings):
     return readings
 
 
+def rise(readings):
+    """How far a straight line through evenly spaced readings rises from the first to the last."""
+    return np.polyfit(np.linspace(0, 1, len(readings)), readings, 1)[0]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=600, help="default: %(default)s")
     parser.add_argument("--rate", type=float, default=200, help="actions a second (default: %(default)s)")
     parser.add_argument("--tolerance", type=float, default=4, help="MiB of growth allowed (default: %(default)s)")
+    parser.add_argument("--store", choices=["sqlite", "redis"], default="sqlite")
     parser.add_argument("--asgi-only", action="store_true", help="soak the ASGI front")
     arguments = parser.parse_args()
+    if arguments.seconds < 4 * SPAN:
+        parser.error(f"--seconds must be at least {4 * SPAN}")
     print_hardware()
-    with TemporaryDirectory() as folder:
-        readings = soak(Path(folder), arguments.seconds, arguments.rate, asgi_only=arguments.asgi_only)
+    with ExitStack() as stack:
+        folder, settings = Path(stack.enter_context(TemporaryDirectory())), {"asgi_only": arguments.asgi_only}
+        if arguments.store == "redis":
+            settings["store"] = stack.enter_context(redis_server(folder)).url
+        readings = soak(folder, arguments.seconds, arguments.rate, **settings)
     settled = readings[int(WARM_UP * len(readings)) :]
-    growth = np.polyfit(np.linspace(0, 1, len(settled)), settled, 1)[0]
-    print(f"Over the last {len(settled)} s, a straight line through the readings rises by {growth:.2f} MiB.")
+    growth = rise(sliding_window_view(settled, SPAN).min(axis=1)) * len(settled) / (len(settled) - SPAN)
+    print(
+        f"Over the last {len(settled)} s, the lowest readings rise by {growth:.2f} MiB, and all by {rise(settled):.2f}."
+    )
     sys.exit(None if growth <= arguments.tolerance else f"That is more than {arguments.tolerance:g} MiB.")
 
 

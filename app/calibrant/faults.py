@@ -27,7 +27,8 @@ def translate(error: BaseException) -> CalibrantError | None:
             return kind(code, str(error))
     if isinstance(error, InvalidInputError):
         return InvalidRequestError(error.code, error.message)
-    if isinstance(error, OutOfMemoryError | MemoryError):
+    # On a CPU, torch has no class for this.
+    if isinstance(error, OutOfMemoryError | MemoryError) or "DefaultCPUAllocator" in str(error):
         return UnavailableError("out_of_memory", "the device ran out of memory: retry, or send fewer rows")
     return None
 

@@ -1,8 +1,6 @@
-"""Process-wide state, set only by processes that the service owns: logs, threads and the allocator."""
+"""Process-wide state, set only by processes that the service owns: logs, threads and the heap."""
 
-import ctypes
 import logging
-import platform
 import sys
 from datetime import UTC, datetime
 
@@ -10,14 +8,12 @@ import orjson
 import torch
 from threadpoolctl import threadpool_limits
 
+from calibrant.heap import manage_heap
 from calibrant.settings import Settings
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "color_message"}
 # A prediction takes the GIL several times, and waits this long each time if a fit's thread holds it.
 _SWITCH_SECONDS = 0.0005
-# M_TRIM_THRESHOLD and M_MMAP_THRESHOLD keep a large request's buffers for the next, whose page faults would cost a
-# sixth of its time. M_ARENA_MAX stops each thread from keeping a heap of its own.
-_MALLOC_OPTIONS = {-1: 2**25, -3: 2**24, -8: 2}
 
 
 class _JsonLines(logging.Formatter):
@@ -44,6 +40,4 @@ def prepare_process(settings: Settings) -> None:
     threadpool_limits(1, "blas")
     torch.set_num_threads(settings.fit_threads)
     sys.setswitchinterval(_SWITCH_SECONDS)
-    if platform.libc_ver()[0] == "glibc":
-        for parameter, value in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(parameter, value)
+    manage_heap()

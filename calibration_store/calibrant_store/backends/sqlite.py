@@ -34,6 +34,7 @@ _TABLES = (
 )
 _HISTORY = "SELECT CAST(history AS BLOB) FROM histories WHERE model = ? AND domain = ?"
 _BUSY_SECONDS = 0.1
+_CACHE_KIB = 128
 _SWEEP_CHUNKS = 4
 # Removing chunks is itself a write, so an upload that took the last of the disk could never be undone.
 _SPARE_BYTES = 16 * 2**20
@@ -180,7 +181,11 @@ class SQLiteBackend(Backend):
             raise UnreadableRecordError(f"the SQLite store {self._path} cannot be read: {error}") from None
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._path, PATIENCE_SECONDS, isolation_level=None, check_same_thread=False)
+        # Each thread may come to have a connection, so their caches are small. The system caches the file for all.
+        connection = sqlite3.connect(
+            self._path, PATIENCE_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=32
+        )
+        connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         # FULL syncs the log at every commit; macOS needs fullfsync for that to reach the disk.
         connection.executescript(
             f"PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {2**24}"
