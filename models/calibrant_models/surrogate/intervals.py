@@ -36,13 +36,14 @@ class Intervals(Part, kind="intervals"):
         squares = errors.square()
         total = squares.sum(0) + count * floor**2
         # The maximum bounds the score of an output that erred in one row only.
-        others = torch.maximum(total - squares, 1e-4 * total).clamp_min(torch.finfo(errors.dtype).tiny)
-        worst = (squares / others).amax(1).mul(count - 1).sqrt()
+        least = (1e-4 * total).clamp_min(torch.finfo(errors.dtype).tiny)
+        worst = squares.div_((total - squares).clamp_min_(least)).amax(1).mul(count - 1).sqrt()
+        del squares
         # Held-out rows share their fits and their spreads, so few of them understate the worst score of a new row.
         margin *= 1 + 2 / count
         return cls(
             ranks=ranks,
-            widths=errors.abs().T.contiguous().sort().values[:, index].T.contiguous(),
+            widths=errors.T.clone(memory_format=torch.contiguous_format).abs_().sort().values[:, index].T.contiguous(),
             joint_widths=margin * worst.sort().values[index],
             spread=(total / count).sqrt(),
         )

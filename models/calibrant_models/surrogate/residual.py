@@ -33,9 +33,10 @@ def fit_residual(samples: SurrogateSamples, options: Options) -> Fit[Correction]
     kept = torch.unique(original)
     if len(kept) < 2:
         raise InvalidInputError("too_few_rows", "residual needs at least 2 different rows, but all the rows are equal.")
-    rows = Rows.of(used := samples.take(kept))
+    rows = Rows.of(used := samples if len(kept) == len(inputs) else samples.take(kept))
     validation = cross_validate(rows)
     if len(bad := kept[bad_rows(rows, validation.misses)]):
+        del rows, used, validation
         kept = kept[~torch.isin(kept, bad)]
         rows = Rows.of(used := samples.take(kept))
         validation = cross_validate(rows)

@@ -62,8 +62,8 @@ def fit_ridge(blocks: Sequence[Tensor], priors: Tensor, targets: Tensor, own: Te
         return torch.baddbmm(outside[:, None], weight, spectral)
 
     floor = 1e-14 * torch.linalg.vecdot(targets, targets, dim=0) + 1e-300
-    squares = y * y
-    plain = form(targets, targets, squares, kept).clamp_min(floor)
+    plain, left_over = form(targets, targets, y * y, torch.cat([kept, kept * kept], 1)).chunk(2, 1)
+    plain = plain.clamp_min(floor)
     cross = form(targets, own, y * a, kept)
     length = form(own, own, a * a, kept).clamp_min(1e-300)
     penalty = (plain - cross * cross / length).clamp_min(floor) / (max(freedom - 1, 1) * OWN_VARIANCE)
@@ -76,9 +76,10 @@ def fit_ridge(blocks: Sequence[Tensor], priors: Tensor, targets: Tensor, own: Te
     without, within = _posterior(evidence, targets.square().sum(0).sqrt())
     slopes *= within
 
-    coefficients = (inverse.mT @ (without + within)) * y - (inverse.mT @ slopes) * a
+    # In place, since each of these is several times the size of the targets.
+    coefficients = y.mul_(inverse.mT @ (without + within)).sub_(a.mul_(inverse.mT @ slopes))
     spare = freedom - (1 - kept).sum(2, keepdim=True)
-    misses = form(targets, targets, squares, kept * kept).clamp_min(0) * (without + within * sloped / plain)
+    misses = left_over.clamp_min(0) * (without + within * sloped / plain)
     error = (misses * (len(targets) / spare.square().clamp_min(1e-300))).sum((0, 1))
     return Ridge(to_weights(coefficients), slopes.sum((0, 1)), error)
 
@@ -101,8 +102,11 @@ def _dual(blocks: Sequence[Tensor], priors: Tensor, targets: Tensor, own: Tensor
     values, vectors = spectrum(torch.tensordot(priors, torch.stack([block @ block.T for block in blocks]), 1))
 
     def to_weights(coefficients: Tensor) -> list[tuple[Tensor, ...]]:
-        by_block = torch.tensordot(priors.T, vectors @ coefficients, 1)
-        return [(block.T, part) for block, part in zip(blocks, by_block, strict=True)]
+        mixes, flat = torch.einsum("cb,cmn->bmcn", priors, vectors).flatten(2), coefficients.flatten(0, 1)
+        return [
+            (block.T @ mix @ flat,) if block.shape[1] < len(block) else (block.T, mix @ flat)
+            for block, mix in zip(blocks, mixes, strict=True)
+        ]
 
     return values, vectors.mT @ targets, vectors.mT @ own, to_weights
 
