@@ -170,8 +170,8 @@ class SurrogateJob(Job):
         arrays = {"outputs": predictions}
         if self.fitted is not None:
             correction: Correction = self.fitted.on(self.device)
-            arrays["outputs"] = correction.mapping(inputs, predictions)
-            if not familiar and (unfamiliar := correction.region.outside(inputs)) is not None:
+            arrays["outputs"], unfamiliar = correction.apply(inputs, predictions, familiar)
+            if unfamiliar is not None:
                 rows = unfamiliar.tolist()
                 notice = correction.caution()
                 warnings.append({"code": notice.code, "message": notice.message, "rows": rows, "n_rows": len(rows)})

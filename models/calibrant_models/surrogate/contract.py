@@ -72,12 +72,13 @@ class Correction(Calibration, kind="surrogate"):
     region: Region
     intervals: Intervals | None = None
 
-    def apply(self, inputs: Array, predictions: Array) -> tuple[Array, Array | None]:
+    def apply(self, inputs: Array, predictions: Array, familiar: bool = False) -> tuple[Array, Array | None]:
         """Corrected outputs (n, d), and the indices of rows unlike those it was fitted for, or None if there are none.
 
-        Neither argument is changed. Where the source model is served, the outputs are `predictions` itself.
+        `familiar` says that there are known to be none. Neither array is changed. Where the source model is served, the
+        outputs are `predictions` itself.
         """
-        return self.mapping(inputs, predictions), self.region.outside(inputs)
+        return self.mapping(inputs, predictions), None if familiar else self.region.outside(inputs)
 
     def caution(self) -> Notice:
         """The warning for the rows that `apply` picked out."""
