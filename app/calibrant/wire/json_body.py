@@ -1,5 +1,6 @@
 """JSON bodies. Plain tables of numbers go straight to arrays; anything else stays as Python values."""
 
+import gc
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,18 @@ def decode_json(body: bytes, max_values: int) -> dict[str, Any]:
 
 
 def decode_object(body: bytes) -> dict[str, Any]:
+    # Python 3.11 would collect garbage all through the parse, which holds the GIL four times as long for many rows.
+    if collecting := gc.isenabled():
+        gc.disable()
     try:
         fields = orjson.loads(body)
     except orjson.JSONDecodeError as error:
         near = error.doc[max(0, error.pos - 20) : error.pos + 20]
         remedy = "; NaN and Infinity are not JSON numbers" if "NaN" in near or "Infinity" in near else ""
         raise MalformedRequestError("malformed_body", f"the body is not JSON: {error}{remedy}") from None
+    finally:
+        if collecting:
+            gc.enable()
     if not isinstance(fields, dict):
         raise MalformedRequestError("malformed_body", "the body must be a JSON object of fields")
     if len(fields) > _MOST_FIELDS:
