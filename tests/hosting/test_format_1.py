@@ -1,19 +1,13 @@
-"""Folders written in format 1 must open, and give the same answers, in every later release.
-
-Running this file writes them anew: `PYTHONPATH=tests python tests/hosting/test_format_1.py`. Never do so once the
-format has been released.
-"""
+"""Folders written in format 1 must open, and give the same answers, in every later release."""
 
 import json
-import shutil
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from calibrant_models.hosting import Columns, Surrogate, load_model
+from calibrant_models.hosting import Surrogate, load_model
 from calibrant_models.hosting.folder import read_part
 
 FOLDERS = Path(__file__).with_name("format_1")
@@ -41,24 +35,3 @@ def test_the_weights_that_a_gpu_would_run_give_them_too():
     folder = FOLDERS / "trained"
     network = read_part(folder, load_model(folder).manifest, "weights.safetensors").to(torch.device("cpu"))
     np.testing.assert_allclose(network(torch.tensor(ROWS)), recorded("trained")["outputs"], rtol=1e-4, atol=1e-4)
-
-
-def write_folders():
-    from calibrant_models.hosting.foreign import add_model
-    from calibrant_models.training import TrainingOptions, train_encoder, train_surrogate
-
-    shutil.rmtree(FOLDERS, ignore_errors=True)
-    inputs = np.random.default_rng(0).normal(size=(24, 2))
-    source = Columns(inputs, ["a", "b"]), Columns(np.c_[inputs[:, 0] ** 2 + inputs[:, 1], inputs.prod(1)], ["p", "q"])
-    options = TrainingOptions(steps=200, hidden=(4,), skip="cubic")
-    train_surrogate(FOLDERS / "trained", *source, options)
-    train_encoder(FOLDERS / "encoder", [inputs], 3, ["a", "b"], options)
-    with tempfile.TemporaryDirectory() as scratch:
-        file = Path(shutil.copy(next(FOLDERS.glob("trained/*.onnx")), scratch))
-        add_model(FOLDERS / "added", file, *source)
-    answers = {name: answer(name) for name in ("trained", "encoder", "added")}
-    (FOLDERS / "answers.json").write_text(json.dumps(answers, default=np.ndarray.tolist) + "\n")
-
-
-if __name__ == "__main__":
-    write_folders()
