@@ -4,7 +4,6 @@ import argparse
 import http.client
 import json
 import random
-import sys
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -12,8 +11,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from calibrant_store import Key, open_store
 from support.models import write_surrogate

@@ -1,7 +1,6 @@
 """Time the service's answers while Redis is stalled or dead, its recovery, and reads beside the largest write."""
 
 import os
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -9,8 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from calibrant_store import Key, open_store
 from support.models import write_surrogate
