@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from calibrant.app import create_app
-from calibrant.core.cache import LEASE
 from calibrant.core.fitter import Fitter, Order
 from calibrant.core.service import Service
+from calibrant.lease import LEASE
 from calibrant.settings import Settings
 from calibrant.wire.formats import Format
 from calibrant.wire.requests import QueryRequest

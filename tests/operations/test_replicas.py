@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from calibrant.cli import main
 from calibrant.records import decode_samples
 from calibrant_store import Key, decode_record, encode_record, open_store
 from support.operations import calibrate, new_domain, predict, refusal, samples, served, version
@@ -49,6 +50,17 @@ def test_no_replica_serves_what_an_acknowledged_write_replaced(replicas, toy, do
     assert predict(reader, domain).status_code == predict(reader, domain, version=1).status_code == 404
     assert version(calibrate(writer, toy, domain, shift=40)) == 4
     assert served(reader, toy, domain) == (4, 40, [])
+
+
+def test_no_replica_serves_what_a_finished_import_replaced(replicas, toy, domain, store_url, tmp_path):
+    writer, reader = replicas
+    calibrate(writer, toy, domain, shift=10)
+    assert main(["export", str(tmp_path / "backup"), "--store", store_url]) == 0
+    for number in (2, 3, 4):
+        calibrate(writer, toy, domain, shift=10 * number)
+        assert served(reader, toy, domain)[1] == 10 * number
+        assert main(["import", str(tmp_path / "backup"), "--replace", "--store", store_url]) == 0
+        assert served(reader, toy, domain)[1:] == (10, [])
 
 
 def test_of_forty_racing_writers_one_wins(replicas, toy, domain):

@@ -1,12 +1,14 @@
 """`calibrant import`: read exported calibrations into a store."""
 
 import argparse
+import time
 from contextlib import closing
 from pathlib import Path
 
 from calibrant.cli.options import add_settings, read_settings
 from calibrant.cli.store_export import raise_problems
 from calibrant.errors import InvalidRequestError
+from calibrant.lease import OUTLAST_LEASE
 from calibrant_store import import_store, open_store, redact
 
 
@@ -21,7 +23,10 @@ def run(arguments: argparse.Namespace) -> None:
     if not path.is_file():
         raise InvalidRequestError("invalid_path", f"{path} does not exist, or is not a plain file")
     with path.open("rb") as file, closing(open_store(url)) as store:
-        report = import_store(store, file, replace=arguments.replace)
+        try:
+            report = import_store(store, file, replace=arguments.replace)
+        finally:
+            time.sleep(OUTLAST_LEASE)  # Running replicas may hold what was replaced.
     unchanged = f"; {report.unchanged:,} were already there" if report.unchanged else ""
     print(f"Imported {report.domains:,} domains ({report.versions:,} versions) into {redact(url)}{unchanged}")
     raise_problems(report)

@@ -16,6 +16,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from calibrant.core.link import StoreLink
+from calibrant.lease import LEASE
 from calibrant.monitoring import Monitor
 from calibrant.records import Fitted, decode_fitted
 from calibrant.settings import Settings
@@ -23,7 +24,6 @@ from calibrant_store import Key, NotFoundError, StoreUnavailableError
 
 T = TypeVar("T")
 
-LEASE = 0.1
 # One read renews the leases of this many recently used domains, so busy ones do not each cost a read.
 _RENEWED_TOGETHER = 256
 _RECENT = 1.0

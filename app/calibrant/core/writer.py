@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from calibrant.core.cache import LEASE
 from calibrant.core.catalog import Catalog
 from calibrant.core.fitter import Fitter, LargeFitError, Order, Outcome
 from calibrant.core.lanes import Lane
 from calibrant.core.link import StoreLink
 from calibrant.core.worker import Worker
+from calibrant.lease import OUTLAST_LEASE
 from calibrant.monitoring import Monitor
 from calibrant.settings import Settings
 
@@ -36,13 +36,13 @@ class Writer:
         if outcome.seconds is not None:
             self._monitor.fit(outcome.answer["method"], outcome.seconds)
         if not outcome.fresh:
-            await _outlast_leases()
+            await asyncio.sleep(OUTLAST_LEASE)
         return outcome.answer
 
     async def change(self, write: Callable[[], None]) -> None:
         """Run a write that moves or removes a pointer."""
         await self._link.write(write)
-        await _outlast_leases()
+        await asyncio.sleep(OUTLAST_LEASE)
 
     def close(self) -> None:
         self._small.close()
@@ -57,8 +57,3 @@ class Writer:
                 return await self._small.run(self._link.guarded(lambda: self._fitter.fulfil(order)))
         assert worker is not None
         return await self._large.run(self._link.guarded(lambda: worker.fulfil(order)))
-
-
-async def _outlast_leases() -> None:
-    # The loop's timers count whole milliseconds, and may fire up to one early.
-    await asyncio.sleep(LEASE + 0.002)
