@@ -16,6 +16,8 @@ _STORE: dict[type[Exception], tuple[type[CalibrantError], str]] = {
     store.UnreadableRecordError: (ConflictError, "unreadable_record"),
     store.StoreError: (InvalidRequestError, "invalid_store"),
 }
+# torch on a CPU, ONNX Runtime and `threading` have no class for running out of memory, only these words.
+_OUT_OF_MEMORY = ("DefaultCPUAllocator", "bad_alloc", "Failed to allocate memory", "can't start new thread")
 
 
 def translate(error: BaseException) -> CalibrantError | None:
@@ -27,8 +29,7 @@ def translate(error: BaseException) -> CalibrantError | None:
             return kind(code, str(error))
     if isinstance(error, InvalidInputError):
         return InvalidRequestError(error.code, error.message)
-    # On a CPU, torch has no class for this.
-    if isinstance(error, OutOfMemoryError | MemoryError) or "DefaultCPUAllocator" in str(error):
+    if isinstance(error, OutOfMemoryError | MemoryError) or any(text in str(error) for text in _OUT_OF_MEMORY):
         return UnavailableError("out_of_memory", "the device ran out of memory: retry, or send fewer rows")
     return None
 

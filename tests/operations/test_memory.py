@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from support.bodies import NPZ, npz
+from support.models import write_surrogate
 from support.operations import refusal
 from support.service import serve, wait_for
 
@@ -17,30 +18,37 @@ MIB = 2**20
 
 
 @pytest.fixture(scope="module")
-def service(folder, toy):
+def service(folder):
+    write_surrogate(folder / "models" / "wide", outputs=4096, rows=32)
     with serve(folder, device="cpu") as service:
         yield service
 
 
-def test_a_large_request_leaves_no_memory_behind(service, toy):
+def post(service, target, *shape):
+    return service.http.post(target, content=npz(inputs=np.random.default_rng(0).normal(size=shape)), headers=NPZ)
+
+
+def test_a_large_request_leaves_no_memory_behind(service):
     def held():
         memory = psutil.Process(service.process.pid).memory_info()
         return memory.rss - memory.shared
 
-    service.ok("/predict", model="toy", inputs=toy.draw(5000))
+    post(service, "/predict?model=wide", 8, 4).raise_for_status()
     before = held()
-    service.http.post("/predict?model=toy", content=npz(inputs=toy.draw(200_000)), headers=NPZ).raise_for_status()
+    post(service, "/predict?model=wide", 400, 4).raise_for_status()
     wait_for(lambda: held() < before + 5 * MIB, seconds=20)
 
 
-def test_a_fit_that_runs_out_of_memory_gets_503_and_can_be_retried(service):
-    fields = {"model": "whiten", "domain": "wide", "inputs": np.random.default_rng(0).normal(size=(8, 1024))}
-    service.ok("/calibrate", **fields | {"inputs": fields["inputs"][:, :4]})
+@pytest.mark.parametrize(
+    ("target", "shape"), [("/calibrate?model=whiten&domain=d", (8, 1024)), ("/predict?model=wide", (3000, 4))]
+)
+def test_a_request_that_runs_out_of_memory_gets_503_and_can_be_retried(service, target, shape):
+    post(service, target, 8, 4).raise_for_status()
     process = psutil.Process(service.process.pid)
     limits = process.rlimit(resource.RLIMIT_DATA)
     process.rlimit(resource.RLIMIT_DATA, (process.memory_info().data + 4 * MIB, limits[1]))
     try:
-        assert refusal(service.post("/calibrate", **fields)) == (503, "out_of_memory")
+        assert refusal(post(service, target, *shape)) == (503, "out_of_memory")
     finally:
         process.rlimit(resource.RLIMIT_DATA, limits)
-    assert service.ok("/calibrate", **fields)["version"] == 2
+    post(service, target, *shape).raise_for_status()

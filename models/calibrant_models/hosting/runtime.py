@@ -23,6 +23,7 @@ def graph_function(graph: bytes, threads: int = 1, gpu: torch.device | None = No
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.enable_cpu_mem_arena = False  # It would keep each model's largest batch for ever.
     options.log_severity_level = 4  # whatever matters is raised as well
     cuda = [("CUDAExecutionProvider", {"device_id": gpu.index or 0, "use_tf32": 0})] if gpu else []
     session = onnxruntime.InferenceSession(graph, options, providers=[*cuda, "CPUExecutionProvider"])
