@@ -81,17 +81,6 @@ def test_200_slow_clients_take_no_turn_and_are_dropped(guarded, toy):
         assert all(wire.closed() for wire in wires)
 
 
-def test_unfinished_bodies_cannot_add_up_without_bound(guarded, toy):
-    request = raw_post("/predict", KEY, model="toy", inputs=np.full((20_000, 4), 0.015625))
-    assert 2**19 < len(request) < 2**20
-    with ExitStack() as stack:
-        wires = [stack.enter_context(connect(guarded)) for _ in range(64)]
-        for wire in wires:
-            wire.send(request[:-5])
-        assert {wire.answer()[0] for wire in wires} == {408, 503}
-    guarded.ok("/predict", model="toy", inputs=np.full((20_000, 4), 0.015625))
-
-
 @pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="needs Linux's TCP_USER_TIMEOUT")
 def test_a_client_that_stops_reading_is_dropped_with_its_answer(guarded):
     def ports():

@@ -71,7 +71,7 @@ class Embedded:
         await self._app(scope, incoming.get, send)
         start, *parts = sent
         answered = {name.decode(): value.decode() for name, value in start["headers"]}
-        return Reply(start["status"], answered, b"".join(part.get("body", b"") for part in parts))
+        return Reply(start["status"], answered, b"".join(part["body"] for part in parts if part.get("body")))
 
 
 class AsyncEmbedded:

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal
 
+from calibrant.core.backlog import Backlog
 from calibrant.core.cache import DomainCache
 from calibrant.core.catalog import Catalog
 from calibrant.core.domains import Domains
@@ -43,6 +44,7 @@ class Service:
         self._link = StoreLink(store, self.monitor)
         self._cache = DomainCache(self._link, settings, self.monitor)
         self._lane = Lane("predictions", _LONG_WORK_THREADS, settings.max_pending, settings.max_wait)
+        self.backlog = Backlog(settings.max_held_bytes)
         self.targets = Targets(self.catalog, self._cache)
         self.predictor = Predictor(settings, self.targets, self._lane, self.monitor)
         self.evaluator = Evaluator(settings, self.targets, self._link, self._lane)

@@ -4,6 +4,7 @@ import asyncio
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from calibrant.core.backlog import LARGE_ANSWER
 from calibrant.core.service import Service
 from calibrant.errors import CalibrantError, RequestTimeoutError, UnavailableError
 from calibrant.web.call import Call, stalled
@@ -11,8 +12,7 @@ from calibrant.web.gate import Gate
 from calibrant.web.head import Head
 from calibrant.wire.formats import Headers
 
-# All the bodies in hand may add up to this many of the largest. Small ones are always let in.
-_BODIES_HELD = 4
+# A body up to this size is let in however many others are in hand.
 _SMALL_BODY = 2**16
 
 _Answer = asyncio.Future[tuple[int, Headers, bytes]]
@@ -40,7 +40,7 @@ class AsgiFront:
         except asyncio.CancelledError:
             # uvicorn cancels what outlasts the drain, and would answer it with a 500, which no client retries.
             error = UnavailableError("shutting_down", "the service stopped before it could answer: retry")
-            await _respond(send, *call.explain(error), close=True)
+            await self._respond(send, *call.explain(error), close=True)
             raise
         finally:
             self._bytes_held -= sum(held)
@@ -59,11 +59,11 @@ class AsgiFront:
             call.fail(error)
             # A client that waits for leave to send its body, or has stopped sending it, cannot be answered again.
             close = b"expect" in head.headers or isinstance(error, RequestTimeoutError)
-            await _respond(send, *answer.result(), close=close)
+            await self._respond(send, *answer.result(), close=close)
             return
         if head.predicts:
             self._service.predictor.submit(call, call.body)
-            await _respond(send, *await answer)
+            await self._respond(send, *await answer)
         else:
             await self._route(call, scope, receive, send)
 
@@ -83,7 +83,7 @@ class AsgiFront:
             size += len(chunk)
             head.check_size(size)
             if size > _SMALL_BODY:
-                if self._bytes_held + len(chunk) > _BODIES_HELD * self._settings.max_body_bytes:
+                if self._bytes_held + len(chunk) > self._settings.max_held_bytes:
                     raise UnavailableError("overloaded", "too many large bodies are in hand: retry after a moment")
                 self._bytes_held += len(chunk)
                 held.append(len(chunk))
@@ -91,18 +91,36 @@ class AsgiFront:
                 return b"".join(chunks)
 
     async def _route(self, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
+        start: list[Message] = []
+
         async def send_recorded(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = list(message["headers"])
                 call.record(message["status"], message["headers"])
-            await send(message)
+                start.append(message)
+            else:
+                await self._send(send, start, message)
+                start.clear()
 
         await self._routes({**scope, "call": call}, receive, send_recorded)
 
+    async def _respond(self, send: Send, status: int, headers: Headers, body: bytes, *, close: bool = False) -> None:
+        headers.append((b"content-length", b"%d" % len(body)))
+        if close:
+            headers.append((b"connection", b"close"))
+        start = {"type": "http.response.start", "status": status, "headers": headers}
+        await self._send(send, [start], {"type": "http.response.body", "body": body})
 
-async def _respond(send: Send, status: int, headers: Headers, body: bytes, *, close: bool = False) -> None:
-    headers.append((b"content-length", b"%d" % len(body)))
-    if close:
-        headers.append((b"connection", b"close"))
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": body})
+    async def _send(self, send: Send, start: list[Message], content: Message) -> None:
+        """uvicorn takes a message once those before it have left, so an empty one tells when a large one has."""
+        size, parts = len(content.get("body", b"")), [content]
+        if size > LARGE_ANSWER:
+            parts = [{**content, "more_body": True}, {**content, "body": b""}]
+        else:
+            size = 0
+        self._service.backlog.held += size
+        try:
+            for message in start + parts:
+                await send(message)
+        finally:
+            self._service.backlog.held -= size

@@ -11,7 +11,7 @@ import orjson
 
 from calibrant.core.predictor import Ticket
 from calibrant.core.service import Service
-from calibrant.errors import CalibrantError, RequestTimeoutError
+from calibrant.errors import CalibrantError, RequestTimeoutError, UnavailableError
 from calibrant.faults import translate
 from calibrant.web.head import Head
 from calibrant.wire.formats import JSON, Headers
@@ -52,8 +52,13 @@ class Call(Ticket):
         return digest.hexdigest()
 
     def succeed(self, headers: Headers, body: bytes) -> None:
-        self.record(200, headers)
-        self._send(200, headers, body)
+        try:
+            self._service.backlog.admit(body)
+        except UnavailableError as error:
+            self.fail(error)
+        else:
+            self.record(200, headers)
+            self._send(200, headers, body)
 
     def fail(self, error: Exception) -> None:
         status, headers, body = self.explain(error)

@@ -58,7 +58,9 @@ async def show_domain(
 ) -> Response:
     """A calibration's diagnostics and warnings. `parameters=true` adds its fitted arrays."""
     key = await service.domains.key(model, domain)
-    return json_response(await service.domains.show(key, version, parameters=parameters))
+    body = await service.domains.show(key, version, parameters=parameters)
+    service.backlog.admit(body)
+    return json_response(body)
 
 
 @router.get(f"{_DOMAIN}/charts")

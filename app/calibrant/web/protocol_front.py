@@ -15,6 +15,7 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from calibrant.core.backlog import LARGE_ANSWER
 from calibrant.core.service import Service
 from calibrant.web.call import Call, stalled
 from calibrant.web.gate import Gate, RequestHeaders
@@ -90,6 +91,8 @@ class ProtocolFront(HttpToolsProtocol):
         self._call: Call | None = None
         self._chunks: list[bytes] = []
         self._missing = 0
+        # The size of a large answer that is still leaving.
+        self._unread = 0
         # Where uvicorn's parser stands: between requests, or this far into a head.
         self._parser_idle = True
         self._head_bytes: int | None = None
@@ -105,6 +108,11 @@ class ProtocolFront(HttpToolsProtocol):
         if self._watchdog is not None:
             self._watchdog.cancel()
         self._end_arrival()
+        self._hold(0)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._hold(0)
 
     def data_received(self, data: bytes) -> None:
         self._last_active = monotonic()
@@ -155,6 +163,10 @@ class ProtocolFront(HttpToolsProtocol):
             _arriving.remove(self._call)
             self._call, self._chunks = None, []
 
+    def _hold(self, size: int) -> None:
+        self._service.backlog.held += size - self._unread
+        self._unread = size
+
     def _pass_on(self, data: bytes) -> None:
         if self._head_bytes is not None:
             self._head_bytes += len(data)
@@ -174,6 +186,8 @@ class ProtocolFront(HttpToolsProtocol):
             headers.append((b"connection", b"close"))
         lines = b"\r\n".join(map(b": ".join, self.server_state.default_headers + headers))
         transport.writelines((b"%b%b\r\ncontent-length: %d\r\n\r\n" % (STATUS_LINE[status], lines, len(body)), body))
+        if len(body) > LARGE_ANSWER and self.flow.write_paused:
+            self._hold(len(body))
         if not own.keep_alive:
             transport.close()
         elif self.pipeline:
