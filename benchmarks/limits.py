@@ -32,7 +32,9 @@ from support.service import serve
 LIMITS = Settings()
 # The Kubernetes manifests give a pod this much, for the service and its fitting process together.
 CAP_MIB = 8192
-ANSWER_SECONDS, REFUSAL_SECONDS = 120, 5
+ANSWER_SECONDS, PAST_LIMIT_SECONDS = 120, 5
+PAST = "limit_exceeded"
+PAST_LIMIT = {PAST, "too_wide", "too_many_channels", "body_too_large"}
 # The widest rows of which a domain may hold `max_rows`, and the longest context of `max_channels`, as float32.
 WIDEST_OF_MANY = LIMITS.max_values // LIMITS.max_rows - INPUTS
 LONGEST_OF_WIDE = LIMITS.max_values // LIMITS.max_channels - 4
@@ -43,7 +45,7 @@ class Case:
     label: str
     target: str
     body: Callable[[], bytes]
-    status: int = 200
+    refusal: str | None = None
 
 
 def as_json(**fields):
@@ -83,11 +85,11 @@ def surrogate_cases(folder):
     return [
         Case(f"{rows:,} rows of {WIDEST_OF_MANY} outputs", f"/calibrate{many}", lambda: samples("many", rows)),
         Case("the same, outputs only", f"/calibrate{many}2", lambda: samples("many", rows, False)),
-        Case("one row appended", f"/calibrate{many}&append=true", lambda: samples("many", 1), 422),
+        Case("one row appended", f"/calibrate{many}&append=true", lambda: samples("many", 1), PAST),
         Case(f"predict {most:,} such rows", f"/predict{many}", lambda: queries("many", most)),
         Case("the same as JSON", f"/predict{many}", lambda: spoilt(b"0")),
-        Case("the same, ending in a null", f"/predict{many}", lambda: spoilt(b"null"), 422),
-        Case("one row more", f"/predict{many}", lambda: queries("many", most + 1), 422),
+        Case("the same, ending in a null", f"/predict{many}", lambda: spoilt(b"null"), "invalid_value"),
+        Case("one row more", f"/predict{many}", lambda: queries("many", most + 1), PAST),
         Case(f"evaluate {most:,} such rows", f"/evaluate{many}", lambda: samples("many", most)),
         Case(
             f"`zca` on 4,096 rows of {MAX_DENSE_WIDTH:,} outputs",
@@ -105,7 +107,7 @@ def surrogate_cases(folder):
             lambda: samples("field", wide_rows),
         ),
         Case("the same, outputs only", f"/calibrate{field}2", lambda: samples("field", wide_rows, False)),
-        Case("`zca` on them", f"/calibrate{field}3&method=zca", lambda: samples("field", wide_rows), 422),
+        Case("`zca` on them", f"/calibrate{field}3&method=zca", lambda: samples("field", wide_rows), "too_wide"),
         Case(f"predict {wide_queries} such rows", f"/predict{field}", lambda: queries("field", wide_queries)),
     ]
 
@@ -123,11 +125,11 @@ def forecast_cases():
     paths = LIMITS.max_answer_values // 3000 - 1
     return [
         Case(f"{length:,} steps of 3 channels", "/calibrate?domain=long", lambda: context(length, 3)),
-        Case("one step appended", "/calibrate?domain=long&append=true", lambda: as_json(trajectory=[[0, 0, 0]]), 422),
+        Case("one step appended", "/calibrate?domain=long&append=true", lambda: as_json(trajectory=[[0, 0, 0]]), PAST),
         Case(
             f"forecast {steps:,} steps with bounds", "/predict?domain=long", lambda: as_json(steps=steps, interval=0.9)
         ),
-        Case("one step more", "/predict?domain=long", lambda: as_json(steps=steps + 1), 422),
+        Case("one step more", "/predict?domain=long", lambda: as_json(steps=steps + 1), PAST),
         Case(f"{paths:,} paths of 1,000 steps", "/predict?domain=long", lambda: as_json(steps=1000, paths=paths)),
         Case(f"{length:,} steps of {widest} channels", "/calibrate?domain=both", lambda: context(length, widest)),
         Case(
@@ -136,7 +138,7 @@ def forecast_cases():
             lambda: context(LONGEST_OF_WIDE, channels),
         ),
         Case(f"forecast {longest:,} such steps", "/predict?domain=wide", lambda: as_json(steps=longest)),
-        Case(f"{channels + 1} channels", "/calibrate?domain=wider", lambda: context(100_000, channels + 1), 422),
+        Case(f"{channels + 1} channels", "/calibrate?domain=wider", lambda: context(100_000, channels + 1), PAST),
         Case(
             f"{LIMITS.max_rows:,} trajectories of 10 steps",
             "/calibrate?domain=pieces",
@@ -153,7 +155,12 @@ def whitening_cases():
             target,
             lambda: as_npz(inputs=correlated_rows(rows, MAX_CHANNELS)),
         ),
-        Case("one channel more", target, lambda: as_npz(inputs=correlated_rows(1000, MAX_CHANNELS + 1)), 422),
+        Case(
+            "one channel more",
+            target,
+            lambda: as_npz(inputs=correlated_rows(1000, MAX_CHANNELS + 1)),
+            "too_many_channels",
+        ),
     ]
 
 
@@ -165,19 +172,26 @@ def body_cases():
     target, lists = "/predict?model=small", LIMITS.max_values // 8 - 8
     row = b"[%b]," % b",".join([b"0.5"] * 16)
     return [
-        Case("one flat list of the most values", target, lambda: filled(b'{"inputs":[', b"0.5,", b"0]}"), 422),
-        Case("the same, ending in text", target, lambda: filled(b'{"inputs":[', b"0.5,", b'"x"]}'), 422),
-        Case("the same, cut short", target, lambda: filled(b'{"inputs":[', b"0.5,", b""), 400),
-        Case("rows, the last one short", target, lambda: b'{"inputs":[%b[0]]}' % (row * 2_000_000), 422),
-        Case("the most lists", target, lambda: b'{"inputs":[%b[]]}' % (b"[]," * lists), 422),
+        Case(
+            "one flat list of the most values", target, lambda: filled(b'{"inputs":[', b"0.5,", b"0]}"), "wrong_shape"
+        ),
+        Case("the same, ending in text", target, lambda: filled(b'{"inputs":[', b"0.5,", b'"x"]}'), "invalid_value"),
+        Case("the same, cut short", target, lambda: filled(b'{"inputs":[', b"0.5,", b""), "malformed_body"),
+        Case("rows, the last one short", target, lambda: b'{"inputs":[%b[0]]}' % (row * 2_000_000), "ragged_array"),
+        Case("the most lists", target, lambda: b'{"inputs":[%b[]]}' % (b"[]," * lists), "empty_array"),
         Case(
             "the most rows as objects",
             target,
             lambda: b'{"inputs":[%b{}]}' % (b'{"a":0.5,"b":0.5,"c":0.5},' * lists),
-            422,
+            "missing_column",
         ),
-        Case("a `.npz` that unpacks past the limit", target, lambda: compressed(inputs=np.zeros((2**22, 16))), 413),
-        Case("one byte too many", target, lambda: bytes(LIMITS.max_body_bytes + 1), 413),
+        Case(
+            "a `.npz` that unpacks past the limit",
+            target,
+            lambda: compressed(inputs=np.zeros((2**22, 16))),
+            "body_too_large",
+        ),
+        Case("one byte too many", target, lambda: bytes(LIMITS.max_body_bytes + 1), "body_too_large"),
     ]
 
 
@@ -210,11 +224,11 @@ def attempt(service, case):
         finally:
             stop.set()
         seconds, peak = time.perf_counter() - started, peak_mib(service.process)
-    print_row(case.label, f"{len(body) / MIB:.0f}", status, seconds, peak, 1e3 * waiting.result())
-    if status != case.status:
-        print(f"Expected {case.status}: {answer[:300]}", file=sys.stderr)
-    allowed = ANSWER_SECONDS if status == 200 else REFUSAL_SECONDS
-    return status == case.status and seconds <= allowed and peak <= CAP_MIB
+    refusal = None if status == 200 else orjson.loads(answer)["error"]["code"]
+    outcome = f"{status} `{refusal}`" if refusal else status
+    print_row(case.label, f"{len(body) / MIB:.0f}", outcome, seconds, peak, 1e3 * waiting.result())
+    allowed = PAST_LIMIT_SECONDS if refusal in PAST_LIMIT else ANSWER_SECONDS
+    return refusal == case.refusal and seconds <= allowed and peak <= CAP_MIB
 
 
 def main():
@@ -232,10 +246,10 @@ def main():
         print_hardware()
         write_surrogate(folder / "models" / "small", 16, 2, names=False)
         for group in chosen:
-            print_header(group.title(), "Request", "Body MiB", "Status", "Seconds", "Peak MiB", "Others wait, ms")
+            print_header(group.title(), "Request", "Body MiB", "Answer", "Seconds", "Peak MiB", "Others wait, ms")
             with serve(folder, prefix=["prlimit", f"--data={CAP_MIB * MIB}"], device="cpu") as service:
                 failed += [case.label for case in groups[group] if not attempt(service, case)]
-    sys.exit(f"Past a cap, or with the wrong status: {'; '.join(failed)}" if failed else None)
+    sys.exit(f"Past a cap, or with the wrong answer: {'; '.join(failed)}" if failed else None)
 
 
 if __name__ == "__main__":

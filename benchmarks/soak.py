@@ -48,7 +48,7 @@ class Caller:
 
     def __init__(self, port, model, answers, seed):
         self.port, self.model, self.answers, self.random = port, model, answers, random.Random(seed)
-        self.connection, self.sent = http.client.HTTPConnection("127.0.0.1", port), 0
+        self.connection, self.sent = http.client.HTTPConnection("127.0.0.1", port, timeout=60), 0
         self.rows, self.states, self.raw = model.draw(64, DOMAINS), chaotic_states(300, 3), correlated_rows(64, 8)
 
     def send(self, method, target, body=None, headers=None, status=200):
