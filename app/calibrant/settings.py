@@ -74,11 +74,6 @@ class Settings:
     max_answer_values: int = _setting(2**24, positive, "numbers in one answer")
     max_metric_domains: int = _setting(200, positive, "domains that /metrics describes")
 
-    @property
-    def max_held_bytes(self) -> int:
-        """What the large bodies in hand may add up to, and likewise the large answers."""
-        return 4 * self.max_body_bytes
-
     @classmethod
     def from_environment(cls, **given: Any) -> Self:
         """Settings from `given` where it is not None, then from the environment, then from the defaults."""

@@ -13,7 +13,7 @@ from support.service import wait_for
 
 @pytest.fixture(scope="module")
 def services(both_fronts):
-    with both_fronts(max_body_bytes=2**21) as running:
+    with both_fronts(max_body_bytes=2**21, max_answer_values=2**20) as running:
         yield running
 
 
@@ -30,15 +30,29 @@ def test_unfinished_bodies_cannot_add_up_without_bound(service):
     wait_for(lambda: service.post("/predict", **fields).status_code == 200, seconds=5)
 
 
+def start_reading(stack, service, count, **fields):
+    """Connections on which an answer has begun to arrive."""
+    wires = [stack.enter_context(connect(service)) for _ in range(count)]
+    for wire in wires:
+        wire.send(raw_post("/predict", **fields))
+        assert wire.stream.peek(12).startswith(b"HTTP/1.1 200")
+    return wires
+
+
 @pytest.mark.parametrize("finish", ["read", "leave"])
 def test_unread_answers_cannot_add_up_without_bound(service, toy, finish):
     fields = {"model": "wide", "inputs": np.ones((500, 2))}
-    with connect(service) as wire:
-        wire.send(raw_post("/predict", **fields))
-        wire.stream.peek(1)
+    with ExitStack() as stack:
+        wires = start_reading(stack, service, 4, **fields)
         assert "still being read" in refusal(service.post("/predict", **fields), 503)
         service.ok("/predict", model="toy", inputs=toy.draw(1))
         if finish == "read":
-            assert len(json.loads(wire.answer()[2])["outputs"]) == 500
+            assert len(json.loads(wires[0].answer()[2])["outputs"]) == 500
             service.ok("/predict", **fields)
     wait_for(lambda: service.post("/predict", **fields).status_code == 200, seconds=5)
+
+
+def test_a_request_whose_answer_is_unread_no_longer_counts_as_a_body_in_hand(service):
+    fields = {"model": "toy", "inputs": np.ones((140_000, 4), int)}
+    with ExitStack() as stack:
+        start_reading(stack, service, 5, **fields)

@@ -43,6 +43,10 @@ class Ticket(ABC):
     request: PredictRequest
     target: Target
 
+    def forget(self) -> None:
+        """Drop the request, which may be far larger than its answer."""
+        self.body, self.request, self.target = b"", None, None  # type: ignore[assignment]
+
     @abstractmethod
     def succeed(self, headers: Headers, body: bytes) -> None: ...
 

@@ -44,7 +44,7 @@ class Service:
         self._link = StoreLink(store, self.monitor)
         self._cache = DomainCache(self._link, settings, self.monitor)
         self._lane = Lane("predictions", _LONG_WORK_THREADS, settings.max_pending, settings.max_wait)
-        self.backlog = Backlog(settings.max_held_bytes)
+        self.backlog = Backlog(settings)
         self.targets = Targets(self.catalog, self._cache)
         self.predictor = Predictor(settings, self.targets, self._lane, self.monitor)
         self.evaluator = Evaluator(settings, self.targets, self._link, self._lane)

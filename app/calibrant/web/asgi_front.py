@@ -12,7 +12,8 @@ from calibrant.web.gate import Gate
 from calibrant.web.head import Head
 from calibrant.wire.formats import Headers
 
-# A body up to this size is let in however many others are in hand.
+# All the bodies in hand may add up to this many of the largest. Small ones are always let in.
+_BODIES_HELD = 4
 _SMALL_BODY = 2**16
 
 _Answer = asyncio.Future[tuple[int, Headers, bytes]]
@@ -45,6 +46,12 @@ class AsgiFront:
         finally:
             self._bytes_held -= sum(held)
 
+    def _release(self, call: Call, held: list[int]) -> None:
+        """Let go of a request once it has its answer, which the client may take long to read."""
+        call.forget()
+        self._bytes_held -= sum(held)
+        held.clear()
+
     async def _serve(
         self, call: Call, answer: _Answer, scope: Scope, receive: Receive, send: Send, held: list[int]
     ) -> None:
@@ -63,9 +70,11 @@ class AsgiFront:
             return
         if head.predicts:
             self._service.predictor.submit(call, call.body)
-            await self._respond(send, *await answer)
+            await answer
+            self._release(call, held)
+            await self._respond(send, *answer.result())
         else:
-            await self._route(call, scope, receive, send)
+            await self._route(call, scope, receive, send, held)
 
     async def _read_body(self, head: Head, receive: Receive, held: list[int]) -> bytes:
         """Bytes count against the limits as they come, so that a slow client holds only what it has sent."""
@@ -83,14 +92,14 @@ class AsgiFront:
             size += len(chunk)
             head.check_size(size)
             if size > _SMALL_BODY:
-                if self._bytes_held + len(chunk) > self._settings.max_held_bytes:
+                if self._bytes_held + len(chunk) > _BODIES_HELD * self._settings.max_body_bytes:
                     raise UnavailableError("overloaded", "too many large bodies are in hand: retry after a moment")
                 self._bytes_held += len(chunk)
                 held.append(len(chunk))
             if not message.get("more_body"):
                 return b"".join(chunks)
 
-    async def _route(self, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _route(self, call: Call, scope: Scope, receive: Receive, send: Send, held: list[int]) -> None:
         start: list[Message] = []
 
         async def send_recorded(message: Message) -> None:
@@ -98,6 +107,7 @@ class AsgiFront:
                 message["headers"] = list(message["headers"])
                 call.record(message["status"], message["headers"])
                 start.append(message)
+                self._release(call, held)
             else:
                 await self._send(send, start, message)
                 start.clear()
