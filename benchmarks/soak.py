@@ -195,6 +195,8 @@ def soak(folder, seconds, rate, **settings):
                 readings = watch(service.process, callers, running, seconds)
             finally:
                 stop.set()
+        faults = [line for line in service.log.read_text().splitlines() if '"level":"error"' in line]
+        assert not faults, faults
         for each in running:
             each.result()
         scrape = Scrape(service.http.get("/metrics").content)

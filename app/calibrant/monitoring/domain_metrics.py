@@ -55,7 +55,7 @@ class Listing:
     def read(cls, store: Store, models: Sequence[str], limit: int) -> Self:
         """Models take turns to name their most recently written domain, so that a large one hides no other."""
         counts = {model: store.count(model) for model in models}
-        turns = zip_longest(*(store.recent(model, limit) for model, count in counts.items() if count))
+        turns = zip_longest(*[store.recent(model, limit) for model, count in counts.items() if count])
         return cls([entry for turn in turns for entry in turn if entry][:limit], counts)
 
 
