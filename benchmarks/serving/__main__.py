@@ -4,7 +4,7 @@ Calibrant runs as it is deployed: with a key, metrics, validation and a store. E
 It needs wrk and redis-server on PATH. MLServer's pins conflict with Calibrant's, so the peers get an environment
 of their own, which borrows torch and ONNX Runtime from the project's. From that environment:
 
-    python -m venv .venv-peers
+    python -m venv --upgrade-deps .venv-peers
     .venv-peers/bin/python -m pip install -r benchmarks/requirements-peers.txt
     SITE='import site; print(site.getsitepackages()[0])'
     python -c "$SITE" > "$(.venv-peers/bin/python -c "$SITE")/project.pth"
