@@ -1,6 +1,11 @@
 """Calibration maths, layers, surrogates and their training. No HTTP, store or metrics."""
 
+import os
+
 from calibrant_models.whitening import AnchoredWhitening
 from calibrant_models.zca_output import ZcaOutput
 
 __all__ = ["AnchoredWhitening", "ZcaOutput"]
+
+# From the moment it is imported, ONNX Runtime would keep a device id and report on each model to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
