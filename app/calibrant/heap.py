@@ -1,6 +1,7 @@
 """When glibc's allocator keeps freed memory, and when it gives it back."""
 
 import ctypes
+import os
 import platform
 import threading
 import time
@@ -14,10 +15,12 @@ _TRIM_SECONDS = 5.0
 
 @cache
 def manage_heap() -> None:
+    """Call it before any thread starts: a heap that one has made stays in use, by later threads too."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         for parameter, value in _MALLOC_OPTIONS.items():
             libc.mallopt(parameter, value)
+        os.environ["MALLOC_ARENA_MAX"] = "1"  # Child processes start threads before they get here.
         threading.Thread(target=_keep_trimming, args=(libc,), name="trim", daemon=True).start()
 
 

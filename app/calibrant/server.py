@@ -31,6 +31,7 @@ _WORKER_PATIENCE_SECONDS = 60
 
 def serve(settings: Settings) -> None:
     """Serve until a signal comes, then finish the requests in hand."""
+    prepare_process(settings)
     # Faults of set-up are found here, where they end the command with one line.
     check_exposure(settings)
     if settings.device != "auto":
@@ -42,7 +43,6 @@ def serve(settings: Settings) -> None:
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             # Otherwise a client that stops reading holds its answer in this process's memory for ever.
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(1000 * settings.max_silence))
-        prepare_process(settings)
         protocol = choose_protocol(settings, uvicorn.__version__)
         facts = {"port": listener.getsockname()[1], "models": settings.models, "store": redact(settings.store)}
         log.info(

@@ -2,6 +2,7 @@
 
 import platform
 import resource
+from itertools import pairwise
 
 import numpy as np
 import psutil
@@ -10,6 +11,7 @@ import pytest
 from support.bodies import NPZ, npz
 from support.models import write_surrogate
 from support.operations import refusal
+from support.redis import redis_server
 from support.service import serve, wait_for
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs Linux and its usual allocator")
@@ -37,6 +39,24 @@ def test_a_large_request_leaves_no_memory_behind(service):
     before = held()
     post(service, "/predict?model=wide", 400, 4).raise_for_status()
     wait_for(lambda: held() < before + 5 * MIB, seconds=20)
+
+
+def thread_heaps(process):
+    """glibc reserves an aligned 64 MiB for each, and opens it from the start."""
+    regions = [(*(int(end, 16) for end in each.addr.split("-")), each.perms) for each in process.memory_maps(False)]
+    return [
+        hex(start)
+        for (start, _, used), (_, end, spare) in pairwise(regions)
+        if start % (64 * MIB) == 0 and (end - start, used, spare) == (64 * MIB, "rw-p", "---p")
+    ]
+
+
+def test_no_process_has_a_heap_that_cannot_be_trimmed(tmp_path):
+    with redis_server(tmp_path) as redis, serve(tmp_path, store=redis.url, workers=2, device="cpu") as service:
+        post(service, "/calibrate?model=whiten&domain=d", 20_000, 4).raise_for_status()
+        supervisor = psutil.Process(service.process.pid)
+        assert any(worker.children() for worker in supervisor.children()), "the fit had no process of its own"
+        assert not [heap for each in (supervisor, *supervisor.children(recursive=True)) for heap in thread_heaps(each)]
 
 
 @pytest.mark.parametrize(
