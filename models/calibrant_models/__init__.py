@@ -8,4 +8,4 @@ from calibrant_models.zca_output import ZcaOutput
 __all__ = ["AnchoredWhitening", "ZcaOutput"]
 
 # From the moment it is imported, ONNX Runtime would keep a device id and report on each model to Microsoft.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ.get("ORT_DISABLE_TELEMETRY") or "1"

@@ -3,8 +3,11 @@
 import subprocess
 import sys
 
+import pytest
 
-def test_the_runtime_keeps_no_device_id_and_no_queue_of_reports(tmp_path):
+
+@pytest.mark.parametrize("variables", [{}, {"ORT_DISABLE_TELEMETRY": ""}])
+def test_the_runtime_keeps_no_device_id_and_no_queue_of_reports(tmp_path, variables):
     command = [sys.executable, "-c", "import calibrant_models.hosting.runtime"]
-    subprocess.run(command, env={"HOME": str(tmp_path)}, check=True)
+    subprocess.run(command, env={"HOME": str(tmp_path), **variables}, check=True)
     assert not [file for file in tmp_path.rglob("*") if file.is_file()]
