@@ -30,11 +30,11 @@ from support.models import write_surrogate
 from support.service import serve
 
 LIMITS = Settings()
-# The Kubernetes manifests give a pod this much, for the service and its fitting process together.
+# For the service and its fitting process together. A pod gets 2 GiB more, for the cache, bodies and answers.
 CAP_MIB = 8192
 ANSWER_SECONDS, PAST_LIMIT_SECONDS = 120, 5
 PAST = "limit_exceeded"
-PAST_LIMIT = {PAST, "too_wide", "too_many_channels", "body_too_large"}
+PAST_LIMIT = {PAST, "too_wide", "too_many_channels", "too_many_values", "body_too_large"}
 # The widest rows of which a domain may hold `max_rows`, and the longest context of `max_channels`, as float32.
 WIDEST_OF_MANY = LIMITS.max_values // LIMITS.max_rows - INPUTS
 LONGEST_OF_WIDE = LIMITS.max_values // LIMITS.max_channels - 4
@@ -75,13 +75,24 @@ def surrogate_cases(folder):
     def queries(name, count):
         return as_npz(inputs=model(name).draw(count))
 
+    def bad_row(name):
+        inputs = model(name).draw(1, seed=1)
+        return as_npz(inputs=inputs, outputs=-100 * model(name)(inputs))
+
+    def broad(count):
+        """Solved cases of a model with the most inputs."""
+        toy = write_surrogate(folder / "broad", LIMITS.max_width, INPUTS, names=False, rows=256)
+        inputs = toy.draw(count)
+        return as_npz(inputs=inputs, outputs=1.2 * toy(inputs) + 1)
+
     def spoilt(last):
         """The most rows that an answer can hold, with a fault in the very last value."""
         return as_json(inputs=model("many").draw(most).round(6))[:-4].rpartition(b",")[0] + b",%b]]}" % last
 
     rows, most = LIMITS.max_rows, LIMITS.max_answer_values // WIDEST_OF_MANY
     many, field = "?model=many&domain=d", "?model=field&domain=d"
-    wide_rows, wide_queries = 500, LIMITS.max_answer_values // LIMITS.max_width
+    wide_rows = LIMITS.max_values // (LIMITS.max_width + INPUTS) - 1
+    wide_queries = LIMITS.max_answer_values // LIMITS.max_width
     return [
         Case(f"{rows:,} rows of {WIDEST_OF_MANY} outputs", f"/calibrate{many}", lambda: samples("many", rows)),
         Case("the same, outputs only", f"/calibrate{many}2", lambda: samples("many", rows, False)),
@@ -106,9 +117,16 @@ def surrogate_cases(folder):
             f"/calibrate{field}",
             lambda: samples("field", wide_rows),
         ),
-        Case("the same, outputs only", f"/calibrate{field}2", lambda: samples("field", wide_rows, False)),
+        Case("one bad row appended", f"/calibrate{field}&append=true", lambda: bad_row("field")),
+        Case("another row appended", f"/calibrate{field}&append=true", lambda: samples("field", 1), PAST),
+        Case(f"{wide_rows} such rows, outputs only", f"/calibrate{field}2", lambda: samples("field", wide_rows, False)),
         Case("`zca` on them", f"/calibrate{field}3&method=zca", lambda: samples("field", wide_rows), "too_wide"),
         Case(f"predict {wide_queries} such rows", f"/predict{field}", lambda: queries("field", wide_queries)),
+        Case(
+            f"{wide_rows} rows of {LIMITS.max_width:,} inputs",
+            "/calibrate?model=broad&domain=d",
+            lambda: broad(wide_rows),
+        ),
     ]
 
 
@@ -161,6 +179,12 @@ def whitening_cases():
             lambda: as_npz(inputs=correlated_rows(1000, MAX_CHANNELS + 1)),
             "too_many_channels",
         ),
+        Case(
+            f"{LIMITS.max_width + 1:,} channels",
+            target,
+            lambda: as_npz(inputs=np.ones((500, LIMITS.max_width + 1))),
+            PAST,
+        ),
     ]
 
 
@@ -177,6 +201,12 @@ def body_cases():
         ),
         Case("the same, ending in text", target, lambda: filled(b'{"inputs":[', b"0.5,", b'"x"]}'), "invalid_value"),
         Case("the same, cut short", target, lambda: filled(b'{"inputs":[', b"0.5,", b""), "malformed_body"),
+        Case(
+            "a list past the most values",
+            target,
+            lambda: b'{"inputs":[%b0]}' % (b"0," * (LIMITS.max_values + 1)),
+            "too_many_values",
+        ),
         Case("rows, the last one short", target, lambda: b'{"inputs":[%b[0]]}' % (row * 2_000_000), "ragged_array"),
         Case("the most lists", target, lambda: b'{"inputs":[%b[]]}' % (b"[]," * lists), "empty_array"),
         Case(

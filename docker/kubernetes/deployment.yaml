@@ -44,7 +44,7 @@ spec:
             - {name: CALIBRANT_FIT_THREADS, value: "1"}
           resources:
             requests: {cpu: "1", memory: 2Gi}
-            limits: {memory: 8Gi}
+            limits: {memory: 10Gi}
           startupProbe:
             httpGet: {path: /health/live, port: http}
             periodSeconds: 2

@@ -42,6 +42,14 @@ def test_each_limit_names_its_setting(guarded, toy, domain):
         assert setting in refusal(guarded.post(path, **{"domain": domain, **fields}), 422)
 
 
+def test_appends_cannot_take_a_domain_past_max_values(tmp_path, models, toy):
+    body = npz(model="toy", domain="d", outputs=toy.outputs[:200])
+    with serve(tmp_path, models=models, max_values=1000) as service:
+        service.http.post("/calibrate", content=body, headers=NPZ).raise_for_status()
+        assert "max_values" in refusal(service.http.post("/calibrate?append=true", content=body, headers=NPZ), 422)
+        assert service.http.get("/models/toy/domains/d").json()["n_samples"] == 200
+
+
 def burst(service, request, count):
     """The answers to `count` requests that reach the service together."""
     with ExitStack() as stack:
