@@ -19,7 +19,6 @@ from uuid import uuid4
 
 import numpy as np
 import orjson
-from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.load import AUTHORIZATION, KEY, Post
 from benchmarks.problems import chaotic_states, correlated_rows, shifted_outputs, write_model
@@ -34,8 +33,6 @@ from support.service import serve
 DOMAINS, CACHE_BYTES, CALLERS = 240, 2 * MIB, 8
 # Allocators, caches and the store's retained versions fill up in this share of the run.
 WARM_UP = 0.4
-# A fit's buffers stay for a few seconds, so the lowest reading in this many shows what the service really keeps.
-SPAN = 30
 NPY, NPZ = ({"Content-Type": f"application/x-{kind}"} for kind in ("npy", "npz"))
 
 
@@ -205,11 +202,6 @@ def soak(folder, seconds, rate, **settings):
     return readings
 
 
-def rise(readings):
-    """How far a straight line through evenly spaced readings rises from the first to the last."""
-    return np.polyfit(np.linspace(0, 1, len(readings)), readings, 1)[0]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=600, help="default: %(default)s")
@@ -218,8 +210,6 @@ def main():
     parser.add_argument("--store", choices=["sqlite", "redis"], default="sqlite")
     parser.add_argument("--asgi-only", action="store_true", help="soak the ASGI front")
     arguments = parser.parse_args()
-    if arguments.seconds < 4 * SPAN:
-        parser.error(f"--seconds must be at least {4 * SPAN}")
     print_hardware()
     with ExitStack() as stack:
         folder, settings = Path(stack.enter_context(TemporaryDirectory())), {"asgi_only": arguments.asgi_only}
@@ -227,10 +217,8 @@ def main():
             settings["store"] = stack.enter_context(redis_server(folder)).url
         readings = soak(folder, arguments.seconds, arguments.rate, **settings)
     settled = readings[int(WARM_UP * len(readings)) :]
-    growth = rise(sliding_window_view(settled, SPAN).min(axis=1)) * len(settled) / (len(settled) - SPAN)
-    print(
-        f"Over the last {len(settled)} s, the lowest readings rise by {growth:.2f} MiB, and all by {rise(settled):.2f}."
-    )
+    growth = np.polyfit(np.linspace(0, 1, len(settled)), settled, 1)[0]
+    print(f"Over the last {len(settled)} s, a straight line through the readings rises by {growth:.2f} MiB.")
     sys.exit(None if growth <= arguments.tolerance else f"That is more than {arguments.tolerance:g} MiB.")
 
 
