@@ -19,6 +19,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import orjson
 
+from benchmarks.load import as_json
 from benchmarks.problems import INPUTS, chaotic_states, correlated_rows, shifted_outputs, write_model
 from benchmarks.processes import MIB, peak_mib, reset_peak
 from benchmarks.report import print_hardware, print_header, print_row
@@ -46,10 +47,6 @@ class Case:
     target: str
     body: Callable[[], bytes]
     refusal: str | None = None
-
-
-def as_json(**fields):
-    return orjson.dumps(fields, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def as_npz(**arrays):

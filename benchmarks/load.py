@@ -6,11 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import orjson
+
 from benchmarks.processes import cpu_seconds
 
 KEY = "benchmark-key"
 AUTHORIZATION = {"Authorization": f"Bearer {KEY}"}
 _SCRIPT = Path(__file__).with_suffix(".lua")
+
+
+def as_json(**fields):
+    return orjson.dumps(fields, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from uuid import uuid4
 import numpy as np
 import orjson
 
-from benchmarks.load import AUTHORIZATION, KEY, Post
+from benchmarks.load import AUTHORIZATION, KEY, Post, as_json
 from benchmarks.problems import chaotic_states, correlated_rows, shifted_outputs, write_model
 from benchmarks.processes import MIB, anonymous_mib, family
 from benchmarks.report import print_hardware, print_header, print_row
@@ -34,10 +34,6 @@ DOMAINS, CACHE_BYTES, CALLERS = 240, 2 * MIB, 8
 # Allocators, caches and the store's retained versions fill up in this share of the run.
 WARM_UP = 0.4
 NPY, NPZ = ({"Content-Type": f"application/x-{kind}"} for kind in ("npy", "npz"))
-
-
-def as_json(**fields):
-    return orjson.dumps(fields, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 class Caller:

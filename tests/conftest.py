@@ -2,12 +2,12 @@ import os
 
 # Tests run side by side, and their arrays are small: more threads would only compete.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# Some tests import ONNX Runtime before `calibrant_models` can switch this off.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import pytest
 import torch
 from hypothesis import settings
+
+import calibrant_models  # noqa: F401  It switches telemetry off, before any test imports ONNX Runtime.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -16,7 +16,7 @@ import orjson
 import polars
 import tritonclient.http as triton
 
-from benchmarks.load import AUTHORIZATION, KEY
+from benchmarks.load import AUTHORIZATION, KEY, as_json
 from benchmarks.processes import peak_in
 from calibrant.wire.npy import encode_npy, encode_npz
 
@@ -42,7 +42,7 @@ class Json:
         self.port = port
 
     def encode(self, arrays):
-        return orjson.dumps(arrays, option=orjson.OPT_SERIALIZE_NUMPY)
+        return as_json(**arrays)
 
     def decode(self, body):
         return read_members(orjson.loads(body))

@@ -116,8 +116,9 @@ def peer(kind, runtime, python, workload, cases):
         "MOSEC_PATH": workload.folder / f"mosec-{port}",
         "OMP_NUM_THREADS": 1,
         "OPENBLAS_NUM_THREADS": 1,
+        "ORT_DISABLE_TELEMETRY": 1,
     }
-    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"} | {name: str(value) for name, value in settings.items()}
+    environment = os.environ | {name: str(value) for name, value in settings.items()}
     log = workload.folder / f"peer-{port}.log"
     with log.open("w") as sink:
         process = subprocess.Popen(
